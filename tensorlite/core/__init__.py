@@ -1,0 +1,1 @@
+"""What every other layer stands on: values, primitives, the tape, programs and `apply`."""

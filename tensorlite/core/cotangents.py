@@ -1,0 +1,30 @@
+"""Two forms of cotangent that keep a loop of small reads and writes linear in backward."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Path = tuple[tuple[Any, dict[str, Any]], ...]
+"""View primitives with their params, which lead from an array to a part of it."""
+
+
+class Patch:
+    """A cotangent that is zero except for `values`, at the end of `path` and then at `indices`."""
+
+    __slots__ = ("indices", "path", "values")
+    shape = None
+
+    def __init__(self, values: Any, path: Path, indices: tuple[Any, ...] = ()) -> None:
+        self.values = values
+        self.path = path
+        self.indices = indices
+
+
+class Owned:
+    """A cotangent that nothing else can see, so that the engine may change it in place."""
+
+    __slots__ = ("array",)
+    shape = None
+
+    def __init__(self, array: Any) -> None:
+        self.array = array

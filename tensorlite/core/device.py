@@ -1,0 +1,129 @@
+"""What a device must provide, and how one is found by name."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from tensorlite.core import modes
+from tensorlite.core.value import PRIMITIVES
+
+if TYPE_CHECKING:
+    from tensorlite.core.primitive import Primitive
+    from tensorlite.core.program import Program
+
+Kernel = Callable[..., Any]
+
+
+class Executable(Protocol):
+    """A compiled program."""
+
+    def __call__(self, arrays: tuple[Any, ...]) -> bool:
+        """Read the inputs and fill the outputs, which follow them in `arrays`.
+
+        Return False, with no output touched that was declared as state, if a check fails.
+        """
+
+
+class Kernels(dict["Primitive", Kernel]):
+    """A device's kernel for each primitive. One that has none runs as its decomposition."""
+
+    def __init__(self, device_name: str) -> None:
+        self.device_name = device_name
+        self.namespace = SimpleNamespace()
+
+    def register(self, primitive: Primitive, kernel: Kernel) -> None:
+        self[primitive] = kernel
+        setattr(self.namespace, primitive.name, kernel)
+
+    def __missing__(self, primitive: Primitive) -> Kernel:
+        if primitive.decompose is None:
+            raise NotImplementedError(f"{primitive.name} has no kernel on {self.device_name}")
+        return partial(primitive.decompose, self.namespace)
+
+
+class Device(ABC):
+    """A place where arrays live and kernels run. As a `with` block, it receives new Tensors."""
+
+    def __init__(self, name: str, kernels: Mapping[str, Kernel]) -> None:
+        self.name = name
+        self.kernels = Kernels(name)
+        for primitive in vars(PRIMITIVES).values():
+            if primitive.name in kernels or primitive.decompose:
+                self.kernels.register(primitive, kernels.get(primitive.name) or self.kernels[primitive])
+
+    @abstractmethod
+    def from_host(self, array: np.ndarray) -> Any:
+        """Return this device's array with the values of `array`. It may be `array` itself."""
+
+    @abstractmethod
+    def to_host(self, data: Any) -> np.ndarray:
+        """Return an ndarray with the values of `data`. It may be `data` itself."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """Return an uninitialised array in C order."""
+
+    def compile(self, program: Program, state: Mapping[int, int | None]) -> Executable:
+        """Compile `program`.
+
+        `state` lists the outputs whose memory holds something that must survive a failed check. It maps
+        each to the input that shares that memory, if one does.
+        """
+        raise NotImplementedError(f"{self} cannot compile")
+
+    def __enter__(self) -> Device:
+        modes.using(device=self).__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        modes.using().__exit__()
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, str) and other == self.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self.name,)
+
+
+def device(name: str | Device | None = None) -> Device:
+    """Return the device with this name, or with no name the one that receives new Tensors."""
+    if name is None:
+        return modes.current().device or _load("cpu")
+    if isinstance(name, Device):
+        return name
+    if not isinstance(name, str):
+        raise TypeError(f"a device is named by a string such as 'cpu', not by {type(name).__name__}")
+    return _load(name)
+
+
+def _kinds() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(importlib.import_module("tensorlite.devices").__path__)]
+
+
+@cache
+def _load(name: str) -> Device:
+    kind, _, number = name.partition(":")
+    if kind in _kinds() and (number.isdecimal() or not number):
+        found: list[Device] = importlib.import_module(f"tensorlite.devices.{kind}").devices()
+        if int(number or 0) < len(found):
+            return found[int(number or 0)]
+    raise ValueError(f"there is no device {name!r}; this installation has {', '.join(map(str, list_devices()))}")
+
+
+def list_devices() -> list[Device]:
+    """Return every device that can be used here."""
+    return [found for kind in _kinds() for found in importlib.import_module(f"tensorlite.devices.{kind}").devices()]

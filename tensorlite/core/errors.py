@@ -1,0 +1,53 @@
+"""Errors and warnings, and the helpers that make them name their cause."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+
+class TraceError(RuntimeError):
+    """A function needs something that a static graph cannot hold."""
+
+
+class UndecidableSize(TraceError):
+    """The answer depends on the number that a named size will take."""
+
+
+class EagerFallbackWarning(UserWarning):
+    """A function under `jit` runs eagerly."""
+
+
+_REWORDABLE = (ValueError, TypeError, IndexError, OverflowError, np.linalg.LinAlgError)
+
+
+def describe(operand: Any) -> str:
+    """Return an operand's dtype and shape, as in `float32(2, 3)`."""
+    return f"{operand.dtype}{operand.shape}" if hasattr(operand, "shape") else repr(operand)
+
+
+def name_operation(error: Exception, name: str, operands: Iterable[Any]) -> None:
+    """Make an error say which operation failed, and on what, while keeping its type."""
+    context = f"{name} of {', '.join(map(describe, operands))}"
+    if type(error) in _REWORDABLE:
+        error.args = (f"{context}: {str(error).removeprefix(name + ': ').strip()}",)
+    else:
+        # NumPy's own classes build their text from attributes, so only a note would show.
+        error.add_note(f"in {context}")
+
+
+def user_line() -> tuple[str, int]:
+    """Return the file and line of the innermost caller outside tensorlite and NumPy."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and package_of(frame.f_globals.get("__name__")) in ("tensorlite", "numpy"):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def package_of(module_name: object) -> str:
+    """Return the top-level package of a dotted module name."""
+    return str(module_name).partition(".")[0]

@@ -1,0 +1,62 @@
+"""Nests: tuples, lists and dicts of anything, taken apart into leaves and put together again."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+Structure = tuple[type, tuple[Any, ...] | None, tuple["Structure", ...]] | None
+"""A container's type, its keys if it has any, and its children's structures. None is a leaf."""
+
+
+def flatten(nest: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+    return leaves, _take_apart(nest, leaves)
+
+
+def _take_apart(nest: Any, leaves: list[Any]) -> Structure:
+    kind = type(nest)
+    if kind is tuple or kind is list or (isinstance(nest, tuple) and hasattr(kind, "_make")):
+        return kind, None, tuple([_take_apart(child, leaves) for child in nest])
+    if kind is dict or kind is OrderedDict:
+        return kind, tuple(nest), tuple([_take_apart(child, leaves) for child in nest.values()])
+    leaves.append(nest)
+    return None
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _put_together(structure, iter(leaves))
+
+
+def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, children = structure
+    parts = [_put_together(child, leaves) for child in children]
+    if keys is not None:
+        return kind(zip(keys, parts, strict=True))
+    return getattr(kind, "_make", kind)(parts)
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    leaves, structure = flatten(nest)
+    return unflatten(structure, [function(leaf) for leaf in leaves])
+
+
+def spread(prefix: Any, structure: Structure) -> list[Any]:
+    """Give each leaf of `structure` the leaf of `prefix`, a shallower nest, that stands above it."""
+    if structure is None:
+        if flatten(prefix)[1] is not None:
+            raise ValueError(f"{prefix!r} is nested more deeply than the value that it describes")
+        return [prefix]
+    _, keys, children = structure
+    if isinstance(prefix, dict):
+        if set(prefix) != set(keys or ()):
+            raise ValueError(f"{prefix!r} must have the keys of the value that it describes, {keys}")
+        parts = [prefix[key] for key in keys or ()]
+    else:
+        parts = list(prefix) if isinstance(prefix, tuple | list) else [prefix] * len(children)
+    if len(parts) != len(children):
+        raise ValueError(f"{prefix!r} has {len(parts)} entries for a nest of {len(children)}")
+    return [leaf for part, child in zip(parts, children, strict=True) for leaf in spread(part, child)]

@@ -1,0 +1,68 @@
+"""The record that holds all that is known about one pure operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorlite.core.apply import apply
+from tensorlite.core.layout import Layout
+from tensorlite.core.tape import Derivatives
+from tensorlite.core.value import PRIMITIVES
+
+Rule = Callable[..., Any]
+
+
+class Primitive:
+    """A pure operation on Values. Calling it is `apply`.
+
+    Args:
+        name: The key of its kernels, and its name in the `xp` namespace of rules.
+        operands: Their names, apart by spaces. A last name with a star takes all the rest.
+        infer: `infer(*operands, **params)` returns the result's `Spec`, and raises what NumPy would.
+        vjp: A rule for each operand's cotangent (None for integer operands), one rule for all operands,
+            or a sentence that says why there is none. `Derivatives` describes what rules take.
+        batch: `batch(size, batched, *operands, **params)` runs the operation on operands of which those
+            flagged in `batched` have a leading axis of `size`, and returns a result with that axis. A
+            sentence says why there is no such rule.
+        decompose: `decompose(xp, *operands, **params)` computes the result from other primitives.
+        view: For a result that aliases the first operand, `view(layout, **params)` returns its layout.
+        multiple: The result is a tuple.
+        discrete: The result may have a dtype that carries no gradient, even when an operand has one.
+        fallible: It can raise for some values, so it runs even where its result is unused.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        operands: str,
+        *,
+        infer: Rule,
+        vjp: Sequence[Rule | None] | Rule | str,
+        batch: Rule | str,
+        decompose: Rule | None = None,
+        view: Callable[..., Layout | None] | None = None,
+        multiple: bool = False,
+        discrete: bool = False,
+        fallible: bool = False,
+    ) -> None:
+        if hasattr(PRIMITIVES, name):
+            raise ValueError(f"there is already a primitive named {name!r}")
+        self.name = name
+        self.operands = operands.split()
+        self.infer = infer
+        self.vjp = vjp
+        self.batch = batch
+        self.decompose = decompose
+        self.view = view
+        self.multiple = multiple
+        self.discrete = discrete
+        self.fallible = fallible
+        self.derivatives = None if isinstance(vjp, str) else Derivatives(self)
+        self.plain = not (view or multiple or discrete)
+        setattr(PRIMITIVES, name, self)
+
+    __call__ = apply
+
+    def __repr__(self) -> str:
+        return self.name

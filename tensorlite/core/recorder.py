@@ -1,0 +1,131 @@
+"""The recorder: writes down what passes through `apply`, computing it too wherever the values are known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorlite.core.apply import wrap
+from tensorlite.core.device import Device
+from tensorlite.core.errors import user_line
+from tensorlite.core.layout import Layout
+from tensorlite.core.modes import current
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.program import Instruction, Program, Var
+from tensorlite.core.sizes import names_in, typical
+from tensorlite.core.value import PRIMITIVES, SHARED, Spec, Value, layout_of
+
+
+class Scope:
+    """Marks the Vars of one recorder, without keeping its program alive."""
+
+    __slots__ = ("outermost",)
+
+    def __init__(self, outer: Scope | None) -> None:
+        self.outermost: object = outer.outermost if outer else object()
+
+
+class Recorder:
+    """Builds a Program. A Value that it has not seen before becomes a constant."""
+
+    def __init__(self) -> None:
+        self.outer: Recorder | None = current().recorder
+        self.scope: Scope = Scope(self.outer and self.outer.scope)
+        self.inputs: list[Var] = []
+        self.constants: dict[Var, Value] = {}
+        self.instructions: list[Instruction] = []
+        self.objection: tuple[str, tuple[str, int]] | None = None
+        """The first reason why the program might not repeat what the function did, with the user's line."""
+        self._constant_vars: dict[int, Var] = {}
+
+    def object(self, reason: str, where: tuple[str, int] | None = None) -> None:
+        """Note that the program, and any that is being recorded around it, cannot stand in for its function."""
+        recorder: Recorder | None = self
+        while recorder:
+            recorder.objection = recorder.objection or (reason, where or user_line())
+            recorder = recorder.outer
+
+    def add_input(self, value: Value) -> Value:
+        """Return `value` as the next input of the program."""
+        var = Var(value.data, value.device, self.scope, is_input=True)
+        self.inputs.append(var)
+        return Value(value.data, value.device, value.node, var, value.memory)
+
+    def owns(self, value: Any) -> bool:
+        return type(value) is Value and value.var is not None and value.var.scope is self.scope
+
+    def is_variable(self, value: Value) -> bool:
+        """Say whether `value` came from this recording or from one around it."""
+        return value.var is not None and value.var.scope.outermost is self.scope.outermost
+
+    def var_for(self, value: Value) -> Var:
+        if value.var is not None and value.var.scope is self.scope:
+            return value.var
+        if id(value) in self._constant_vars:
+            return self._constant_vars[id(value)]
+        if self.outer is None and self.is_variable(value):
+            self.object("it uses a Tensor that was made inside `vmap` and not returned from it")
+        var = Var(value.data, value.device, self.scope)
+        if value.memory == SHARED:  # Each use may find other values there.
+            value = Value(value.device.kernels[PRIMITIVES.copy](value.data), value.device, value.node, value.var)
+        else:
+            self._constant_vars[id(value)] = var
+        self.constants[var] = value
+        return var
+
+    def record(
+        self,
+        primitive: Primitive,
+        operands: Sequence[Any],
+        arrays: list[Any],
+        params: dict[str, Any],
+        device: Device,
+        taped: bool,
+    ) -> Any:
+        known = not any(isinstance(array, Spec) for array in arrays) and not names_in((*arrays, params))
+        kernel = device.kernels[primitive] if known else None
+        first = operands[0]
+        if kernel and primitive.view and first.memory == SHARED and not self.is_variable(first):
+            # A view of an ndarray must show what the ndarray holds when the view is used.
+            return wrap(primitive, operands, kernel(*arrays, **params), params, device)
+
+        donate = params.pop("donate", False) and self.owns(first)
+        arguments = tuple([self.var_for(x) if type(x) is Value else x for x in operands])
+        try:
+            if kernel:
+                data = kernel(*arrays, **params, donate=True) if donate else kernel(*arrays, **params)
+            else:
+                data = _infer(primitive, arrays, params)
+        except Exception:
+            self.object("it catches an error from a Tensor operation")
+            raise
+        result = wrap(primitive, operands, data, params, device)
+        values = result if primitive.multiple else (result,)
+        for value in values:
+            value.var = Var(value.data, value.device, self.scope)
+        self.instructions.append(Instruction(primitive, arguments, params, tuple([v.var for v in values]), taped))
+        return result
+
+    def finish(self, outputs: Sequence[Value]) -> Program:
+        results = [self.var_for(output) for output in outputs]
+        return Program(self.inputs, self.constants, self.instructions, results)
+
+
+def _infer(primitive: Primitive, arrays: list[Any], params: dict[str, Any]) -> Any:
+    """Return the Spec of a result, laid out as NumPy would, since layout decides whether `reshape` aliases."""
+    spec = primitive.infer(*arrays, **params)
+    if primitive.multiple or spec.layout:
+        return spec
+    if primitive.view:
+        spec.layout = primitive.view(layout_of(arrays[0]), **typical(params))
+    return spec
+
+
+def kept_order(shape: tuple[Any, ...], operands: Sequence[Any]) -> Layout | None:
+    """Return the layout of an elementwise result: that of its whole operands if they agree, else C order."""
+    if len(shape) < 2:
+        return None
+    extents = typical(shape)
+    layouts = [layout_of(operand) for operand in operands if getattr(operand, "ndim", 0) == len(shape)]
+    orders = {tuple(layout.order) for layout in layouts if layout.shape == extents and all(layout.strides)}
+    return Layout.dense(extents, orders.pop()) if len(orders) == 1 else None

@@ -1,0 +1,1 @@
+"""The devices. Each is a folder whose `devices()` lists those of its kind, imported when first named."""

@@ -1,0 +1,53 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.sizes import broadcast_shapes, same
+from tensorlite.core.value import Spec, layout_of
+from tensorlite.primitives.shapes import with_rank
+
+
+def _multiplied(x: Spec, y: Spec) -> Spec:
+    if not same(x.shape[-1], y.shape[-2]):
+        raise ValueError(f"the inner sizes {x.shape[-1]} and {y.shape[-2]} differ")
+    return Spec((*broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]), x.dtype)
+
+
+def _transposed(xp: Any, x: Any) -> Any:
+    rank = x.ndim
+    return xp.permute(x, axes=(*range(rank - 2), rank - 1, rank - 2))
+
+
+def _as_matrix(xp: Any, x: Any) -> Any:
+    return x if x.ndim == 2 else xp.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _right_vjp(xp: Any, g: Any, x: Any, y: Any) -> Any:
+    if y.ndim == 2:
+        # One product sums over the stack, where a product per matrix would need memory for each.
+        x, g = _as_matrix(xp, x), _as_matrix(xp, g)
+    strides = layout_of(y).strides
+    if strides[-1] > strides[-2]:
+        # In `x @ w.T` this lays the gradient out like `w`, which spares its optimizer a transposition.
+        return _transposed(xp, xp.matmul(_transposed(xp, g), x))
+    return xp.matmul(_transposed(xp, x), g)
+
+
+def _batch(size: Any, batched: Sequence[bool], x: Any, y: Any) -> Any:
+    rank = max(x.ndim - batched[0], y.ndim - batched[1])
+    return matmul(with_rank(x, batched[0], rank), with_rank(y, batched[1], rank))
+
+
+matmul = Primitive(
+    "matmul",
+    "x y",
+    infer=_multiplied,
+    vjp=[lambda xp, g, y: xp.matmul(g, _transposed(xp, y)), _right_vjp],
+    batch=_batch,
+)
+"""Multiplies two stacks of matrices of one dtype."""

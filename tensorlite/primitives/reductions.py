@@ -1,0 +1,128 @@
+"""Primitives that combine the elements along some axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.primitive import Primitive, Rule
+from tensorlite.core.sizes import Shape, same
+from tensorlite.core.value import Spec
+from tensorlite.primitives.pointwise import DISCRETE
+from tensorlite.primitives.shapes import inverse, subscript
+
+Axes = tuple[int, ...]
+
+
+def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+    return tuple([size for axis, size in enumerate(shape) if axis not in axes])
+
+
+def _reduction(name: str, vjp: Rule | str, needs_elements: bool = False, dtype: Any = None) -> Primitive:
+    """Define a reduction over sorted `axes`. Its result has its operand's dtype, unless given one."""
+
+    def infer(x: Spec, *, axes: Axes, keepdims: bool) -> Spec:
+        if needs_elements and any(same(x.shape[axis], 0) for axis in axes):
+            raise ValueError("zero-size array to a reduction operation which has no identity")
+        return Spec(reduced_shape(x.shape, axes, keepdims), x.dtype if dtype is None else np.dtype(dtype))
+
+    def batch(size: Any, batched: Sequence[bool], x: Any, *, axes: Axes, keepdims: bool) -> Any:
+        return primitive(x, axes=tuple(axis + 1 for axis in axes), keepdims=keepdims)
+
+    primitive = Primitive(name, "x", infer=infer, vjp=vjp if isinstance(vjp, str) else [vjp], batch=batch)
+    return primitive
+
+
+def _along_axis(name: str, vjp: Rule, **options: Any) -> Primitive:
+    """Define an operation along one `axis` that keeps its operand's shape and dtype."""
+    primitive = Primitive(
+        name,
+        "x",
+        infer=lambda x, axis: Spec(x.shape, x.dtype),
+        vjp=[vjp],
+        batch=lambda size, batched, x, axis: primitive(x, axis=axis + 1),
+        **options,
+    )
+    return primitive
+
+
+def _realign(xp: Any, reduced: Any, shape: Shape, axes: Axes) -> Any:
+    """Put the reduced axes back, with length 1, where broadcasting would not."""
+    if not axes or axes[-1] == len(axes) - 1 or reduced.ndim == len(shape):
+        return reduced
+    return xp.reshape(reduced, shape=reduced_shape(shape, axes, True))
+
+
+def _sum_vjp(xp: Any, g: Any, *, like: Any, axes: Axes) -> Any:
+    return xp.broadcast(_realign(xp, g, like.shape, axes), shape=like.shape)
+
+
+def _extremum_vjp(xp: Any, g: Any, x: Any, out: Any, *, axes: Axes) -> Any:
+    chosen = xp.equal(x, _realign(xp, out, x.shape, axes)) | xp.isnan(x)
+    ties = xp.sum(xp.cast(chosen, dtype=np.promote_types(g.dtype, np.float32)), axes=axes, keepdims=True)
+    return xp.where(chosen, _realign(xp, g, x.shape, axes) / ties, 0)
+
+
+def _on_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    return (*(slice(None),) * axis, item)
+
+
+def _flip(xp: Any, x: Any, axis: int) -> Any:
+    return xp.subscript(x, index=_on_axis(axis, slice(None, None, -1)))
+
+
+def _shift(xp: Any, x: Any, axis: int, by: int, fill: int) -> Any:
+    """Move `x` along an axis, towards its end for a positive `by`, and fill the gap."""
+    blank = xp.full(xp.cast(fill, dtype=x.dtype), shape=x.shape)
+    source, target = (slice(None, -by), slice(by, None)) if by > 0 else (slice(-by, None), slice(None, by))
+    path = ((subscript, {"index": _on_axis(axis, target)}),)
+    return xp.assign(blank, xp.subscript(x, index=_on_axis(axis, source)), path=path)
+
+
+def _product_before(xp: Any, x: Any, axis: int) -> Any:
+    return _shift(xp, xp.cumprod(x, axis=axis), axis, 1, 1)
+
+
+def _prod_vjp(xp: Any, g: Any, x: Any, *, axes: Axes) -> Any:
+    """Multiply the elements before each one by those after it, which needs no division and so survives zeros."""
+    order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
+    moved = xp.permute(x, axes=order)
+    last = x.ndim - len(axes)
+    rows = xp.reshape(moved, shape=(*moved.shape[:last], math.prod(moved.shape[last:])))
+    others = _product_before(xp, rows, last) * _flip(xp, _product_before(xp, _flip(xp, rows, last), last), last)
+    return _realign(xp, g, x.shape, axes) * xp.permute(xp.reshape(others, shape=moved.shape), axes=inverse(order))
+
+
+def _cumprod_vjp(xp: Any, g: Any, x: Any, out: Any, *, axis: int) -> Any:
+    """Solve `s[i] = g[i] + x[i + 1] * s[i + 1]` by doubling, again without division."""
+    factors, reach = _shift(xp, x, axis, -1, 0), 1
+    while reach < x.shape[axis]:
+        g = g + factors * _shift(xp, g, axis, -reach, 0)
+        factors = factors * _shift(xp, factors, axis, -reach, 0)
+        reach *= 2
+    return g * _shift(xp, out, axis, 1, 1)
+
+
+def _log_softmax(xp: Any, x: Any, *, axis: int) -> Any:
+    shifted = x - xp.detach(xp.max(x, axes=(axis,), keepdims=True))
+    return shifted - xp.log(xp.sum(xp.exp(shifted), axes=(axis,), keepdims=True))
+
+
+sum = _reduction("sum", _sum_vjp)
+prod = _reduction("prod", _prod_vjp)
+max = _reduction("max", _extremum_vjp, needs_elements=True)
+min = _reduction("min", _extremum_vjp, needs_elements=True)
+argmax = _reduction("argmax", DISCRETE, needs_elements=True, dtype=np.intp)
+argmin = _reduction("argmin", DISCRETE, needs_elements=True, dtype=np.intp)
+cumsum = _along_axis("cumsum", lambda xp, g, *, axis: _flip(xp, xp.cumsum(_flip(xp, g, axis), axis=axis), axis))
+cumprod = _along_axis("cumprod", _cumprod_vjp)
+log_softmax = _along_axis(
+    "log_softmax",
+    lambda xp, g, out, *, axis: g - xp.exp(out) * xp.sum(g, axes=(axis,), keepdims=True),
+    decompose=_log_softmax,
+)

@@ -1,0 +1,193 @@
+"""Primitives that make, move and rearrange arrays without arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from tensorlite.core.cotangents import Patch
+from tensorlite.core.layout import Layout, spell_out
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.recorder import kept_order
+from tensorlite.core.sizes import Shape, Size, broadcast_shapes, same, shape_of, typical
+from tensorlite.core.value import Spec
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    """Return the permutation that undoes `axes`."""
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def with_rank(x: Any, is_batched: bool, rank: int) -> Any:
+    """Put axes of length 1 after a batch axis, so that it stays in front when broadcast to `rank` more axes."""
+    if not is_batched or x.ndim > rank:
+        return x
+    return reshape(x, shape=(x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:]))
+
+
+def with_batch(x: Any, is_batched: bool, size: Any) -> Any:
+    """Give `x` the batch axis if it has none."""
+    return x if is_batched else broadcast(x, shape=(size, *x.shape))
+
+
+LIFTS: dict[Primitive, Callable[..., dict[str, Any]]] = {}
+"""For each view that loses nothing in a write, its params once the operand has a leading batch axis."""
+
+
+def _writable_view(name: str, infer: Any, vjp: Any, view: Any, lift: Any) -> Primitive:
+    def batch(size: Any, batched: Sequence[bool], x: Any, **params: Any) -> Any:
+        return primitive(x, **lift(size, **params))
+
+    primitive = Primitive(name, "x", infer=infer, vjp=[vjp], batch=batch, view=view)
+    LIFTS[primitive] = lift
+    return primitive
+
+
+def _reshaped(x: Spec, *, shape: Shape) -> Spec:
+    if not same(math.prod(shape), x.size):
+        raise ValueError(f"cannot reshape array of size {x.size} into shape {shape}")
+    return Spec(shape, x.dtype)
+
+
+def _slice_length(size: Any, item: slice) -> Any:
+    """Return how many elements a slice takes. A named size is taken to be large, which each call checks."""
+    if not any(type(part) is Size for part in (size, item.start, item.stop)):
+        return len(range(size)[item])
+
+    def position(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        bound = bound + size if typical(bound) < 0 else bound
+        return size - (step < 0) if typical(bound) >= typical(size) else bound
+
+    step = 1 if item.step is None else item.step
+    start, stop = (0, size) if step > 0 else (size - 1, -1)
+    span = (position(item.stop, stop) - position(item.start, start)) * (1 if step > 0 else -1)
+    if typical(span) <= 0:
+        return 0
+    return span // abs(step) if type(span) is Size else -(-span // abs(step))
+
+
+def _subscripted(x: Spec, *, index: tuple[Any, ...]) -> Spec:
+    shape, axes = [], enumerate(x.shape)
+    for item in spell_out(index, x.ndim):
+        if item is None:
+            shape.append(1)
+            continue
+        axis, size = next(axes)
+        if type(item) is slice:
+            shape.append(_slice_length(size, item))
+        elif not -typical(size) <= typical(item) < typical(size):
+            raise IndexError(f"index {item} is out of bounds for axis {axis} with size {size}")
+    return Spec(tuple(shape), x.dtype)
+
+
+reshape = _writable_view(
+    "reshape",
+    _reshaped,
+    lambda xp, g, *, like: xp.reshape(g, shape=like.shape),
+    Layout.reshape,
+    lambda size, shape: {"shape": (size, *shape)},
+)
+permute = _writable_view(
+    "permute",
+    lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
+    lambda xp, g, *, axes: xp.permute(g, axes=inverse(axes)),
+    Layout.permute,
+    lambda size, axes: {"axes": (0, *(axis + 1 for axis in axes))},
+)
+subscript = _writable_view(
+    "subscript",
+    _subscripted,
+    lambda xp, g, *, index: Patch(g, ((subscript, {"index": index}),)),
+    Layout.subscript,
+    lambda size, index: {"index": (slice(None), *index)},
+)
+
+
+def _broadcasted(x: Spec, *, shape: Shape) -> Spec:
+    if not same(broadcast_shapes(x.shape, shape), shape):
+        raise ValueError(f"cannot broadcast shape {x.shape} to shape {shape}")
+    return Spec(shape, x.dtype)
+
+
+broadcast = Primitive(
+    "broadcast",
+    "x",
+    infer=_broadcasted,
+    vjp=[lambda xp, g: g],
+    batch=lambda size, batched, x, shape: broadcast(with_rank(x, True, len(shape)), shape=(size, *shape)),
+    view=Layout.broadcast,
+)
+detach = Primitive(
+    "detach",
+    "x",
+    infer=lambda x: Spec(x.shape, x.dtype),
+    vjp="stopping gradients is its job",
+    batch=lambda size, batched, x: detach(x),
+    view=lambda layout: layout,
+)
+copy = Primitive(
+    "copy",
+    "x",
+    infer=lambda x, order="K": Spec(x.shape, x.dtype, kept_order(x.shape, [x]) if order == "K" else None),
+    vjp=[lambda xp, g: g],
+    batch=lambda size, batched, x, **params: copy(x, **params),
+)
+transfer = Primitive(
+    "transfer",
+    "x",
+    infer=lambda x, device: Spec(x.shape, x.dtype),
+    vjp=[lambda xp, g, *, like: xp.transfer(g, device=like.device)],
+    batch=lambda size, batched, x, device: transfer(x, device=device),
+    discrete=True,
+)
+full = Primitive(
+    "full",
+    "fill",
+    infer=lambda fill, shape: _broadcasted(fill, shape=shape),
+    vjp=[lambda xp, g: g],
+    batch=lambda size, batched, fill, shape: full(with_rank(fill, True, len(shape)), shape=(size, *shape)),
+)
+iota = Primitive(
+    "iota",
+    "like",
+    infer=lambda like, size: Spec((size,), like.dtype),
+    vjp="it counts from 0 to `size`, and takes only a dtype and a device from its operand",
+    batch=lambda batch, batched, like, size: with_batch(iota(like, size=size), False, batch),
+)
+
+
+def _concatenated(*parts: Spec, axis: int) -> Spec:
+    first = parts[0].shape
+    for part in parts:
+        if part.ndim != len(first) or not all(same(n, first[a]) for a, n in enumerate(part.shape) if a != axis):
+            raise ValueError(f"all the input array dimensions except for axis {axis} must match exactly")
+    return Spec((*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :]), parts[0].dtype)
+
+
+def _concatenate_vjp(xp: Any, g: Any, *, position: int, axis: int, edges: Shape) -> Any:
+    return xp.subscript(g, index=(*(slice(None),) * axis, slice(edges[position], edges[position + 1])))
+
+
+def _concatenate_batch(size: Any, batched: Sequence[bool], *parts: Any, axis: int, edges: Shape) -> Any:
+    lifted = [with_batch(part, flag, size) for part, flag in zip(parts, batched, strict=True)]
+    return concatenate(*lifted, axis=axis + 1, edges=edges)
+
+
+concatenate = Primitive(
+    "concatenate",
+    "*parts",
+    infer=lambda *parts, axis, edges: _concatenated(*parts, axis=axis),
+    vjp=[_concatenate_vjp],
+    batch=_concatenate_batch,
+)
+"""Joins arrays of one dtype. `edges` holds the position where each starts, and then the total."""
+
+
+def join(parts: Sequence[Any], axis: int) -> Any:
+    """Concatenate Values of one dtype."""
+    lengths = [shape[axis] if axis < len(shape) else 0 for shape in map(shape_of, parts)]
+    return concatenate(*parts, axis=axis, edges=tuple(accumulate(lengths, initial=0)))
