@@ -1,0 +1,28 @@
+"""Running a program on a whole batch at once, through each primitive's batching rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorlite.core.program import Instruction, Program, Var
+from tensorlite.core.value import Value
+from tensorlite.graph.replay import replay, run
+
+
+def replay_batched(program: Program, inputs: Sequence[Value], size: Any) -> list[tuple[Value, bool]]:
+    """Run `program` on inputs with a leading batch axis. Return each output, and whether it has that axis."""
+    batched = set(program.inputs)
+
+    def step(instruction: Instruction, operands: list[Any], **options: Any) -> Any:
+        flags = [type(operand) is Var and operand in batched for operand in instruction.operands]
+        if not any(flags):
+            return run(instruction, operands, **options)
+        rule = instruction.primitive.batch
+        if isinstance(rule, str):
+            raise NotImplementedError(f"vmap cannot batch {instruction.primitive}: {rule}")
+        batched.update(instruction.results)
+        return rule(size, flags, *operands, **instruction.params, **options)
+
+    outputs = replay(program, inputs, step)
+    return [(value, var in batched) for value, var in zip(outputs, program.outputs, strict=True)]

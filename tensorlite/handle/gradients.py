@@ -1,0 +1,150 @@
+"""Leaves, their `.grad`, and `backward` as a Tensor's method."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd.backward import backpropagate
+from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.errors import describe
+from tensorlite.core.modes import current, using
+from tensorlite.core.sizes import same
+from tensorlite.core.tape import can_flow, new_node
+from tensorlite.core.value import PRIVATE, SHARED, Spec, Value
+from tensorlite.handle.convert import as_value
+from tensorlite.handle.memory import Handle, Root, View, is_leaf, replace, stable, value_of, write
+from tensorlite.primitives.pointwise import add
+from tensorlite.primitives.shapes import copy, detach
+
+
+def set_requires_grad(handle: Handle, flag: bool) -> None:
+    value = value_of(handle)
+    if flag == (value.node is not None) and (not flag or is_leaf(handle) or can_flow(value.node)):
+        return
+    if not flag:
+        if not is_leaf(handle):
+            raise RuntimeError("only a leaf can stop requiring a gradient; detach() gives the values of any other")
+        replace(handle, detach(value))
+        return
+    if not is_inexact(value.dtype):
+        raise TypeError(f"only float and complex Tensors can require a gradient, not {value.dtype}; use astype(float)")
+    if type(handle._memory) is not Root:
+        # A leaf is a root, so a view parts from its base here. Their memory is copied when either is written.
+        if type(handle._memory) is View and value.memory != SHARED:
+            value = stable(value)
+        handle._memory = Root()
+    node = new_node(value, value.device)
+    node.owner = weakref.ref(handle)
+    replace(handle, value.with_node(node))
+
+
+def retain_grad(handle: Handle) -> None:
+    node = value_of(handle).node
+    if node is None:
+        raise RuntimeError("retain_grad() needs a Tensor that requires a gradient")
+    if current().recorder is not None:
+        current().recorder.object("it calls retain_grad()")
+    node.owner = weakref.ref(handle)
+
+
+def get_grad(handle: Handle) -> Any:
+    recorder = current().recorder
+    if recorder is not None:
+        recorder.note_grad(handle, read=True)
+    if handle._grad is None:
+        node = value_of(handle).node
+        if node is not None and node.owner is None:
+            raise RuntimeError(
+                "this Tensor is not a leaf, so backward does not keep its gradient; call retain_grad() on it "
+                "before backward, or read .grad of the leaf that it came from"
+            )
+    return handle._grad
+
+
+def set_grad(handle: Handle, grad: Handle | None) -> None:
+    if grad is not None:
+        mine, theirs = value_of(handle), value_of(grad)
+        if not same(mine.shape, theirs.shape) or mine.dtype != theirs.dtype or mine.device is not theirs.device:
+            raise ValueError(
+                f"a gradient of {describe(theirs)} on {theirs.device} does not fit {describe(mine)} on {mine.device}"
+            )
+    recorder = current().recorder
+    if recorder is not None:
+        recorder.note_grad(handle, read=False)
+    handle._grad = grad
+
+
+def seed_for(output: Value, gradient: Any, caller: str) -> Value:
+    """Return the cotangent that a backward pass from `output` starts with."""
+    if gradient is not None:
+        seed = stable(as_value(gradient, output.dtype, output.device))
+        if not same(seed.shape, output.shape):
+            raise ValueError(f"{caller} got a gradient of shape {seed.shape} for an output of shape {output.shape}")
+        return seed
+    dtype = output.dtype
+    if not same(output.data.size, 1) or dtype.kind not in "fV":
+        raise RuntimeError(
+            f"{caller} needs one real number to differentiate, not {describe(output)}; reduce it first, as with .sum()"
+        )
+    one = np.ones(output.shape, dtype) if output.shape else dtype.type(1)
+    return Value(output.device.from_host(one), output.device)
+
+
+def as_gradient(value: Value) -> Value:
+    """Return a cotangent laid out like an ordinary array, where it is a broadcast or some other view."""
+    data = value.data
+    if type(data) is Spec or current().recorder is not None:
+        return copy(value, order="C")
+    return value if data.flags.c_contiguous and value.memory == PRIVATE else copy(value, order="C")
+
+
+def backward(
+    handle: Handle, gradient: Any, retain_graph: bool | None, create_graph: bool, wrap: Callable[[Value], Handle]
+) -> None:
+    output = value_of(handle)
+    if output.node is None:
+        raise RuntimeError(
+            "backward() needs a Tensor that requires a gradient; create the inputs with requires_grad=True, "
+            "and compute outside no_grad"
+        )
+    seeds = [(output.node, seed_for(output, gradient, "backward()"))]
+    recorder = current().recorder
+    if recorder is not None:
+        _check_recordable(recorder, output, create_graph)
+    retain = create_graph if retain_graph is None else retain_graph
+    found = backpropagate(seeds, retain_graph=retain, create_graph=create_graph)
+
+    with using(taping=create_graph):
+        # All sums first, so that an error or an interrupt on the way leaves every .grad as it was.
+        totals = []
+        while found:
+            node, value = found.popitem()
+            owner = node.owner and node.owner()
+            if owner is not None:
+                earlier = get_grad(owner)
+                totals.append(
+                    (owner, earlier, as_gradient(value) if earlier is None else add(value_of(earlier), value))
+                )
+        for owner, earlier, total in totals:
+            if earlier is None or create_graph or value_of(earlier).node is not None:
+                owner._grad = wrap(total)
+            else:
+                write(earlier, total, fresh=True)
+
+
+def _check_recordable(recorder: Any, output: Value, create_graph: bool) -> None:
+    if create_graph:
+        recorder.object("it calls backward(create_graph=True); tl.grad can be nested instead")
+    stack, seen = [output.node], set()
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            if node.rank < recorder.first_rank:
+                stack.extend(node.parents or ())
+            elif node.parents != ():
+                recorder.object("its backward() goes through operations that ran before it was called")

@@ -1,0 +1,94 @@
+"""A recorder that also notes what a function does to handles, so that it can be repeated or undone."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tensorlite.core.modes import using
+from tensorlite.core.recorder import Recorder
+from tensorlite.core.tape import next_rank
+from tensorlite.core.value import SHARED, Value
+from tensorlite.handle.memory import Handle, View, replace
+
+
+class Write(NamedTuple):
+    root: weakref.ref[Handle]
+    before: Value
+    backup: Any
+    """A copy of what `before` held, if its memory is shared and so is overwritten."""
+
+
+class GradAccess(NamedTuple):
+    owner: weakref.ref[Handle]
+    before: Handle | None
+    read: bool
+    """Whether the function looked at the earlier gradient, rather than replacing it unseen."""
+
+
+class Journal(Recorder):
+    """The recorder of every transform. As a `with` block, it undoes the function's writes if that raises."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first_rank = next_rank()
+        """Nodes of a higher rank were made before the recording."""
+        self._writes: dict[int, Write] = {}
+        self._grads: dict[int, GradAccess] = {}
+        self._views: list[weakref.ref[Handle]] = []
+
+    def __enter__(self) -> Any:
+        using(recorder=self).__enter__()
+        return self
+
+    def __exit__(self, error_type: type | None, *error: object) -> None:
+        using().__exit__()
+        for reference in self._views:
+            view = reference()
+            if view is not None and type(view._memory) is View:
+                view._value = None  # What it cached may mean nothing outside this recording.
+        if error_type is not None and issubclass(error_type, Exception):
+            self.undo()
+
+    def note_view(self, view: Handle) -> None:
+        self._views.append(weakref.ref(view))
+
+    def note_write(self, root: Handle, shared: bool) -> bool:
+        """Note a write that is about to happen. Return whether the old memory is free to be overwritten."""
+        earlier = self._writes.get(id(root))
+        if earlier is not None and earlier.root() is root:
+            return True
+        before = root._value
+        self._writes[id(root)] = Write(weakref.ref(root), before, before.data.copy() if shared else None)
+        return False
+
+    def note_grad(self, owner: Handle, read: bool) -> None:
+        """Note that `owner.grad` is about to be read or replaced."""
+        earlier = self._grads.get(id(owner))
+        if earlier is None or earlier.owner() is not owner:
+            self._grads[id(owner)] = GradAccess(weakref.ref(owner), owner._grad, read)
+            if read and owner._grad is not None:
+                self.found_grad(owner)
+
+    def found_grad(self, owner: Handle) -> None:
+        """Called when the function first reads a gradient that it did not set."""
+
+    def written(self) -> Iterator[tuple[Handle, Write]]:
+        """Yield the roots that were written and still exist."""
+        for entry in list(self._writes.values()):
+            if (root := entry.root()) is not None:
+                yield root, entry
+
+    def grads_touched(self) -> Iterator[tuple[Handle, GradAccess]]:
+        for entry in list(self._grads.values()):
+            if (owner := entry.owner()) is not None:
+                yield owner, entry
+
+    def undo(self) -> None:
+        for root, entry in reversed(list(self.written())):
+            if entry.backup is not None and entry.before.memory == SHARED:
+                entry.before.data[...] = entry.backup
+            replace(root, entry.before)
+        for owner, access in self.grads_touched():
+            owner._grad = access.before

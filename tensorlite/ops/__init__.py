@@ -1,0 +1,1 @@
+"""NumPy's functions and the neural ones, composed from primitives. None holds derivative or device code."""

@@ -1,0 +1,270 @@
+"""Sums, extremes and statistics along axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tensorlite.core import dtypes
+from tensorlite.core.dtypes import DType
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.sizes import same
+from tensorlite.core.value import Value
+from tensorlite.handle.convert import as_dtype, as_value
+from tensorlite.handle.memory import value_of
+from tensorlite.handle.table import implements
+from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
+from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.elementwise import maximum, sqrt
+from tensorlite.ops.joining import along
+from tensorlite.ops.selection import where as choose
+from tensorlite.ops.shapes import atleast_1d, broadcast_to, diagonal, ravel
+from tensorlite.ops.ufuncs import into
+from tensorlite.primitives import pointwise, reductions, shapes
+
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "max", "mean", "min", "prod",
+    "std", "sum", "trace", "var",
+]  # fmt: skip
+
+_BOOL = np.dtype(bool)
+
+
+def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def _widened(value: Value, dtype: Any) -> Value:
+    """Cast to the dtype that NumPy sums in: the one asked for, or a whole word for small integers."""
+    if dtype is not None:
+        return as_dtype(value, dtypes.checked(dtype))
+    kind = value.data.dtype.kind
+    return as_dtype(value, np.dtype(np.uintp if kind == "u" else np.intp)) if kind in "biu" else value
+
+
+def _reduce(
+    primitive: Primitive,
+    combine: Primitive,
+    value: Value,
+    axis: Axis,
+    out: Any,
+    keepdims: bool,
+    initial: Any,
+    where: ArrayLike,
+) -> Tensor:
+    axes, identity = _axes(axis, value.data.ndim), getattr(np, combine.name).identity
+    start = None if initial is None else as_value(initial, value.dtype, value.device)
+    if where is not True:
+        if identity is None and start is None:
+            raise ValueError(f"{primitive} has no identity, so a where mask needs an initial value")
+        mask = shapes.broadcast(as_value(where, _BOOL, value.device), shape=value.shape)
+        value = pointwise.where(
+            mask, value, start if identity is None else as_value(identity, value.dtype, value.device)
+        )
+    if start is not None and builtins.any(same(value.shape[each], 0) for each in axes):
+        result = shapes.full(start, shape=reductions.reduced_shape(value.shape, axes, keepdims))
+    else:
+        result = primitive(value, axes=axes, keepdims=bool(keepdims))
+        result = result if start is None else combine(result, start)
+    return wrap(result) if out is None else into(out, result, primitive.name, "unsafe")
+
+
+@implements(np.sum)
+def sum(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: ArrayLike = True,
+) -> Tensor:
+    """Return the sum along `axis`, or of all elements."""
+    return _reduce(reductions.sum, pointwise.add, _widened(as_value(a), dtype), axis, out, keepdims, initial, where)
+
+
+@implements(np.prod)
+def prod(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: ArrayLike = True,
+) -> Tensor:
+    """Return the product along `axis`, or of all elements."""
+    value = _widened(as_value(a), dtype)
+    return _reduce(reductions.prod, pointwise.multiply, value, axis, out, keepdims, initial, where)
+
+
+@implements(np.max, np.amax)
+def max(
+    a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
+    """Return the largest element along `axis`, or of all. Ties share the gradient evenly."""
+    return _reduce(reductions.max, pointwise.maximum, as_value(a), axis, out, keepdims, initial, where)
+
+
+@implements(np.min, np.amin)
+def min(
+    a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
+    """Return the smallest element along `axis`, or of all. Ties share the gradient evenly."""
+    return _reduce(reductions.min, pointwise.minimum, as_value(a), axis, out, keepdims, initial, where)
+
+
+amax, amin = max, min
+
+
+@implements(np.any)
+def any(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Tensor:
+    """Say whether any element along `axis` is true."""
+    return sum(a, axis, bool, out, keepdims, where=where)
+
+
+@implements(np.all)
+def all(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Tensor:
+    """Say whether every element along `axis` is true."""
+    return prod(a, axis, bool, out, keepdims, where=where)
+
+
+def _position(primitive: Primitive, a: ArrayLike, axis: int | None, out: Any, keepdims: bool) -> Tensor:
+    a = as_tensor(a)
+    flat = axis is None or a.ndim == 0
+    value = value_of(ravel(a) if flat else a)
+    result = primitive(value, axes=(normalize_axis_index(axis or 0, value.ndim),), keepdims=keepdims and not flat)
+    return into(out, shapes.reshape(result, shape=(1,) * a.ndim) if keepdims and flat else result, primitive.name)
+
+
+@implements(np.argmax)
+def argmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Return the position of the first largest element, along `axis` or after flattening."""
+    return _position(reductions.argmax, a, axis, out, keepdims)
+
+
+@implements(np.argmin)
+def argmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Return the position of the first smallest element, along `axis` or after flattening."""
+    return _position(reductions.argmin, a, axis, out, keepdims)
+
+
+def _running(primitive: Primitive, a: ArrayLike, axis: int | None, dtype: Any, out: Any) -> Tensor:
+    value = _widened(value_of(ravel(a) if axis is None else atleast_1d(a)), dtype)
+    return into(out, primitive(value, axis=normalize_axis_index(axis or 0, value.ndim)), primitive.name, "unsafe")
+
+
+@implements(np.cumsum)
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
+    """Return the running sum, along `axis` or after flattening."""
+    return _running(reductions.cumsum, a, axis, dtype, out)
+
+
+@implements(np.cumprod)
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
+    """Return the running product, along `axis` or after flattening."""
+    return _running(reductions.cumprod, a, axis, dtype, out)
+
+
+@implements(np.diff)
+def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None) -> Tensor:
+    """Return the differences between neighbours along `axis`, taken `n` times."""
+    a = as_tensor(a)
+    if n < 0 or (n and a.ndim == 0):
+        raise ValueError(f"diff needs an axis and an order that is not negative, not shape {a.shape} and order {n}")
+    if n == 0:
+        return a
+    axis = normalize_axis_index(axis, a.ndim)
+    edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+    parts = [part if np.ndim(part) else broadcast_to(part, edge) for part in (prepend, a, append) if part is not None]
+    a = np.concatenate(parts, axis) if len(parts) > 1 else a
+    for _ in range(n):
+        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a
+
+
+@implements(np.trace)
+def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Tensor:
+    """Return the sum of a diagonal."""
+    return sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
+
+
+def _count(a: Tensor, axis: Axis, keepdims: bool, where: ArrayLike) -> Any:
+    if where is True:
+        return math.prod([a.shape[each] for each in _axes(axis, a.ndim)])
+    return sum(broadcast_to(where, a.shape), axis, np.intp, keepdims=keepdims)
+
+
+def _averaging_dtypes(a: Tensor, dtype: Any) -> tuple[DType, DType]:
+    """Return the dtype to sum in, and that of the result."""
+    if dtype is not None:
+        return (dtypes.checked(dtype),) * 2
+    own = a.dtype
+    if not dtypes.is_inexact(own):
+        return (np.dtype(np.float64),) * 2
+    return np.dtype(np.float32) if own.itemsize == 2 else own, own
+
+
+@implements(np.mean)
+def mean(
+    a: ArrayLike, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Tensor:
+    """Return the mean along `axis`, or of all elements."""
+    a = as_tensor(a)
+    inner, outer = _averaging_dtypes(a, dtype)
+    count = _count(a, axis, keepdims, where)
+    if type(count) is int and count == 0:
+        warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=3)
+    quotient = sum(a, axis, inner, None, keepdims, where=where) / count
+    return into(out, as_dtype(value_of(quotient), outer), "mean", "unsafe")
+
+
+@implements(np.var)
+def var(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+    mean: ArrayLike = None,
+    correction: float | None = None,
+) -> Tensor:
+    """Return the variance along `axis`, or of all elements, with the count less `ddof` as divisor."""
+    a = as_tensor(a)
+    inner, outer = _averaging_dtypes(a, dtype)
+    gap = a - (np.mean(a, axis, inner, keepdims=True, where=where) if mean is None else mean)
+    if gap.dtype.kind == "c":
+        gap, outer = abs(gap), np.finfo(outer).dtype
+    count = _count(a, axis, keepdims, where)
+    if ddof := (ddof if correction is None else correction):
+        count = builtins.max(count - ddof, 0) if type(count) is int else maximum(count - ddof, 0)
+    return into(out, as_dtype(value_of(sum(gap * gap, axis, None, None, keepdims, where=where) / count), outer), "var")
+
+
+@implements(np.std)
+def std(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    **options: Any,
+) -> Tensor:
+    """Return the standard deviation along `axis`, or of all elements. Its slope is 0 where it is 0."""
+    variance = var(a, axis, dtype, None, ddof, keepdims, **options)
+    flat = variance == 0
+    return into(out, value_of(choose(flat, 0, sqrt(choose(flat, 1, variance)))), "std")

@@ -1,0 +1,231 @@
+"""Functions that show the same elements in another shape or order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tensorlite.core.sizes import Shape, Size, broadcast_shapes, same, typical
+from tensorlite.core.value import PRIVATE, layout_of
+from tensorlite.handle.memory import value_of
+from tensorlite.handle.table import implements
+from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, linked, view_of, wrap_array
+from tensorlite.ops.creation import as_shape, as_tensor, zeros_like
+from tensorlite.primitives import pointwise, shapes
+
+__all__ = [
+    "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "diagonal", "expand_dims", "flip", "imag",
+    "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel", "real", "reshape", "shape", "size", "squeeze",
+    "swapaxes", "transpose",
+]  # fmt: skip
+
+
+@implements(np.shape)
+def shape(a: ArrayLike) -> Shape:
+    """Return the length of each axis."""
+    return as_tensor(a).shape
+
+
+@implements(np.ndim)
+def ndim(a: ArrayLike) -> int:
+    """Return the number of axes."""
+    return as_tensor(a).ndim
+
+
+@implements(np.size)
+def size(a: ArrayLike, axis: Axis = None) -> int:
+    """Return the number of elements, in all or along `axis`."""
+    a = as_tensor(a)
+    return a.size if axis is None else math.prod(a.shape[each] for each in normalize_axis_tuple(axis, a.ndim))
+
+
+def _completed(shape: Shape, old: Shape) -> Shape:
+    """Work out the one size that was given as -1."""
+    unknown = [axis for axis, size in enumerate(shape) if type(size) is not Size and size < 0]
+    if not unknown:
+        return shape
+    if len(unknown) > 1:
+        raise ValueError(f"reshape of {old} into {shape}: can only specify one unknown dimension")
+    (axis,) = unknown
+    known, total = math.prod(shape[:axis] + shape[axis + 1 :]), math.prod(old)
+    if same(known, 0) or not same(total // known * known, total):
+        raise ValueError(f"reshape of {old}: cannot reshape array of size {total} into shape {shape}")
+    return (*shape[:axis], total // known, *shape[axis + 1 :])
+
+
+@implements(np.reshape)
+def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
+    """Return the elements in another shape, as a view where their layout allows it."""
+    a = as_tensor(a)
+    value = value_of(a)
+    shape = _completed(as_shape(shape), value.shape)
+    if order != "C":
+        if order not in ("F", "A"):
+            raise ValueError(f"reshape takes the order 'C', 'F' or 'A', not {order!r}")
+        if order == "F" or (layout_of(value_of(a.T)).is_contiguous and not layout_of(value).is_contiguous):
+            return reshape(a.T, shape[::-1], copy=copy).T
+    result = shapes.reshape(value, shape=shape)
+    flags = getattr(value.data, "flags", None)
+    if (flags and flags.c_contiguous) or layout_of(value).reshape(typical(shape)) is not None:
+        return wrap_array(shapes.copy(result)) if copy else linked(result, a, [(shapes.reshape, {"shape": shape})])
+    if copy is False:
+        raise ValueError(f"unable to avoid a copy while reshaping {value.shape} into {shape}")
+    result.memory = PRIVATE
+    return wrap_array(result)
+
+
+@implements(np.ravel)
+def ravel(a: ArrayLike, order: str = "C") -> Tensor:
+    """Return the elements along one axis: a view if they lie in that order without gaps, else a copy."""
+    a = as_tensor(a)
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {order!r}")
+    if order == "K":
+        a = transpose(a, layout_of(value_of(a)).order)
+    elif order == "F" or (order == "A" and layout_of(value_of(a.T)).is_contiguous):
+        a = a.T
+    return reshape(a, (a.size,), copy=None if layout_of(value_of(a)).is_contiguous else True)
+
+
+@implements(np.transpose)
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
+    """Return a view with the axes in this order, or reversed."""
+    a = as_tensor(a)
+    if axes is None:
+        return a.T
+    if len(axes := as_shape(axes)) != a.ndim:
+        raise ValueError(f"transpose of {a.shape}: axes {axes} don't match the array; swapaxes exchanges two")
+    return view_of(a, (shapes.permute, {"axes": normalize_axis_tuple(axes, a.ndim)}))
+
+
+permute_dims = transpose
+
+
+@implements(np.swapaxes)
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tensor:
+    """Return a view with two axes exchanged."""
+    a = as_tensor(a)
+    axes = list(range(a.ndim))
+    first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
+    axes[first], axes[second] = second, first
+    return view_of(a, (shapes.permute, {"axes": tuple(axes)}))
+
+
+@implements(np.matrix_transpose)
+def matrix_transpose(x: ArrayLike, /) -> Tensor:
+    """Return a view with the last two axes exchanged."""
+    if ndim(x) < 2:
+        raise ValueError(f"matrix_transpose needs at least two axes, not shape {shape(x)}")
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Tensor:
+    """Return a view with some axes in new places, and the others in their old order."""
+    a = as_tensor(a)
+    source, destination = normalize_axis_tuple(source, a.ndim), normalize_axis_tuple(destination, a.ndim)
+    if len(source) != len(destination):
+        raise ValueError(f"moveaxis got {len(source)} sources and {len(destination)} destinations")
+    moved = dict(zip(destination, source, strict=True))
+    others = (axis for axis in range(a.ndim) if axis not in source)
+    return transpose(a, [moved[axis] if axis in moved else next(others) for axis in range(a.ndim)])
+
+
+@implements(np.expand_dims)
+def expand_dims(a: ArrayLike, axis: Any) -> Tensor:
+    """Return a view with new axes of length 1."""
+    a = as_tensor(a)
+    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new = normalize_axis_tuple(axis, rank)
+    return a[(*(None if each in new else slice(None) for each in range(rank)), ...)]
+
+
+@implements(np.squeeze)
+def squeeze(a: ArrayLike, axis: Axis = None) -> Tensor:
+    """Return a view without axes of length 1."""
+    a = as_tensor(a)
+    if axis is None:
+        axis = [each for each, size in enumerate(a.shape) if size == 1]
+    gone = normalize_axis_tuple(axis, a.ndim)
+    if not all(same(a.shape[each], 1) for each in gone):
+        raise ValueError(f"squeeze of {a.shape}: cannot select an axis to squeeze out which has size not equal to one")
+    return a[(*(0 if each in gone else slice(None) for each in range(a.ndim)), ...)]
+
+
+def _at_least(arrays: Sequence[ArrayLike], rank: int) -> Any:
+    raised = [a if a.ndim >= rank else a[(None,) * (rank - a.ndim)] for a in map(as_tensor, arrays)]
+    return raised[0] if len(raised) == 1 else tuple(raised)
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*arys: ArrayLike) -> Any:
+    """Return each array with at least one axis."""
+    return _at_least(arys, 1)
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*arys: ArrayLike) -> Any:
+    """Return each array with at least two axes."""
+    return _at_least(arys, 2)
+
+
+@implements(np.flip)
+def flip(m: ArrayLike, axis: Axis = None) -> Tensor:
+    """Return a view with the elements along `axis`, or along every axis, in reverse."""
+    m = as_tensor(m)
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if each in axes else None) for each in range(m.ndim))]
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Tensor:
+    """Return a read-only view that repeats the elements to fill `shape`."""
+    array, shape = as_tensor(array), as_shape(shape)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"broadcast_to needs sizes that are not negative, not {shape}")
+    return view_of(
+        array[None][0, ...] if not array.ndim else array, (shapes.broadcast, {"shape": shape}), writeable=False
+    )
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[Tensor, ...]:
+    """Return the arrays, each as a view with the shape that they broadcast to."""
+    arrays = [as_tensor(a) for a in args]
+    common = broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(a if same(a.shape, common) else broadcast_to(a, common) for a in arrays)
+
+
+@implements(np.diagonal)
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """Return a read-only view of a diagonal, as the last axis."""
+    a = as_tensor(a)
+    if a.ndim < 2:
+        raise ValueError(f"diagonal needs at least two axes, not shape {a.shape}")
+    a = moveaxis(a, (axis1, axis2), (-2, -1))
+    *stack, rows, columns = a.shape
+    length = max(min(rows - max(-offset, 0), columns - max(offset, 0)), 0)
+    start = offset if offset >= 0 else -offset * columns
+    every = slice(start, start + length * (columns + 1), columns + 1)
+    flat = shapes.reshape, {"shape": (*stack, rows * columns)}
+    return view_of(a, flat, (shapes.subscript, {"index": (..., every)}), writeable=False)
+
+
+@implements(np.real)
+def real(val: ArrayLike) -> Tensor:
+    """Return a view of the real parts."""
+    val = as_tensor(val)
+    return view_of(val, (pointwise.real, {})) if val.dtype.kind == "c" else val
+
+
+@implements(np.imag)
+def imag(val: ArrayLike) -> Tensor:
+    """Return a view of the imaginary parts, or read-only zeros for real numbers."""
+    val = as_tensor(val)
+    if val.dtype.kind == "c":
+        return view_of(val, (pointwise.imag, {}))
+    return broadcast_to(zeros_like(val, shape=()), val.shape)
