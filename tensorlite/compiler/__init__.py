@@ -1,0 +1,5 @@
+"""From a program to a list of fused kernels, products and library calls, and a plan for their memory.
+
+`lowering` turns instructions into loops over strided memory, `fusion` groups the loops into kernels, `schedule`
+decides where outputs are written, and `memory` lays out the rest. Vectors and threads are left to the device.
+"""

@@ -1,0 +1,60 @@
+"""The compiler's front door: the steps of a program, writing its outputs where the caller wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tensorlite.compiler.fusion import fuse
+from tensorlite.compiler.lowering import Lowering, Supports
+from tensorlite.compiler.operations import Operation
+from tensorlite.compiler.steps import Access, Buffer, Kernel, Step, copy_kernel
+from tensorlite.compiler.updates import in_place
+from tensorlite.core.layout import Layout
+from tensorlite.core.program import Program
+from tensorlite.core.value import layout_of
+from tensorlite.graph.rewrites import decompose, merge_repeats, prune
+
+
+def schedule(program: Program, state: Mapping[int, int | None], supports: Supports) -> list[Step]:
+    """Return the steps that run `program`. `state` is as `Device.compile` describes it."""
+    program = prune(merge_repeats(decompose(prune(program))))
+    lowering = Lowering(program, supports)
+    outputs: dict[Operation, None] = {}
+    for var in program.outputs:
+        whole = lowering.whole(lowering.arrays[var])
+        # Two outputs never share memory.
+        outputs[(lowering.copy(whole) if whole.source in outputs else whole).source] = None
+    steps = fuse(in_place(lowering.operations, list(outputs)), outputs)
+
+    users: dict[Buffer, list[int]] = {}
+    for position, step in enumerate(steps):
+        for access in [*step.reads, *step.writes]:
+            users.setdefault(access.buffer, []).append(position)
+    last_check = max((position for position, step in enumerate(steps) if step.fallible), default=-1)
+
+    for position, (var, operation) in enumerate(zip(program.outputs, outputs, strict=True)):
+        buffer, dense, slot = operation.buffer, Layout.dense(var.shape), len(program.inputs) + position
+        if not var.size:
+            continue
+        twin = state.get(position)
+        layout = dense if twin is None else layout_of(program.inputs[twin])
+        first = users[buffer][0]
+        direct = layout.is_contiguous and not buffer.pinned and (position not in state or first > last_check)
+        if direct and twin is not None:
+            direct = _done_with(lowering.inputs[twin], users, steps, buffer, first)
+        if direct:
+            buffer.slot = slot
+        else:
+            steps.append(copy_kernel(Access(buffer, dense), Access(Buffer(var.size, var.dtype, slot), layout)))
+    return steps
+
+
+def _done_with(old: Buffer, users: Mapping[Buffer, list[int]], steps: Sequence[Step], new: Buffer, first: int) -> bool:
+    """Say whether `new`, first written by step `first`, can lie over `old`."""
+    last = users.get(old, [-1])[-1]
+    step = steps[first]
+    if last != first or not isinstance(step, Kernel):
+        return last < first
+    (store,) = [store for store in step.stores if store.access.buffer is new]
+    loads = [each for each in step.body if each.name == "load" and each.detail.buffer is old]
+    return not store.combine and all(not each.operands and each.detail.layout == store.access.layout for each in loads)

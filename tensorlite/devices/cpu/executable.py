@@ -1,0 +1,122 @@
+"""A program as native code, with its arena and the tables that drive it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorlite.compiler import memory
+from tensorlite.compiler.schedule import schedule
+from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product
+from tensorlite.core.device import Device
+from tensorlite.core.program import Program
+from tensorlite.devices.cpu import llvm, scalars
+from tensorlite.devices.cpu.loops import arrange
+from tensorlite.devices.cpu.matmul import emit_product
+from tensorlite.devices.cpu.nests import emit_nest
+from tensorlite.devices.cpu.runtime import runtime
+
+Stage = Callable[[tuple[Any, ...]], Any]
+"""Runs some steps on the call's arrays, and returns something true if a check failed."""
+
+
+class NativeProgram:
+    """Native steps that follow each other are one call. The bases are the arena, the call's arrays and constants."""
+
+    def __init__(self, program: Program, state: Mapping[int, int | None], device: Device) -> None:
+        target = llvm.host()
+        self.device = device
+        self.steps: list[Any] = []
+        for step in schedule(program, state, scalars.supports):
+            if isinstance(step, Kernel):
+                self.steps += arrange(step, target.vector_bytes)
+            elif isinstance(step, LibraryCall) or step.writes[0].buffer.size:
+                self.steps.append(step)
+        self.arena_bytes = memory.plan(self.steps, reserved=memory.ALIGNMENT)  # The first byte reports failure.
+        self.array_count = len(program.inputs) + len(program.outputs)
+        buffers = dict.fromkeys(access.buffer for step in self.steps for access in step.reads)
+        constants = [buffer for buffer in buffers if buffer.constant is not None]
+        self.constants = {buffer: slot for slot, buffer in enumerate(constants, 1 + self.array_count)}
+
+        native = {
+            position: emit_product(step, target) if isinstance(step, Product) else (*emit_nest(step), step.tasks)
+            for position, step in enumerate(self.steps)
+            if not isinstance(step, LibraryCall)
+        }
+        self._code = llvm.load_steps([function for function, _, _ in native.values()])
+        self._calls = {
+            position: (address, tasks, np.array([self._locate(access) for access in arguments], np.int64))
+            for (position, (_, arguments, tasks)), (address, _) in zip(native.items(), self._code, strict=True)
+        }
+        self._wake = runtime().wake if any(tasks > 1 for _, tasks, _ in self._calls.values()) else None
+        self._idle: list[tuple[list[Stage], Any]] = []
+
+    def __call__(self, arrays: tuple[Any, ...]) -> bool:
+        # Each call in progress has an arena to itself, so threads need no lock.
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = self._workspace()
+        try:
+            for stage in workspace[0]:
+                if self._wake:
+                    self._wake()
+                if stage(arrays):
+                    return False
+            return True
+        finally:
+            self._idle.append(workspace)
+
+    def _locate(self, access: Access) -> tuple[int, int]:
+        buffer: Buffer = access.buffer
+        offset = access.layout.offset * buffer.dtype.itemsize
+        if buffer.slot is not None:
+            return 1 + buffer.slot, offset
+        return (0, buffer.start + offset) if buffer.in_arena else (self.constants[buffer], offset)
+
+    def _workspace(self) -> tuple[list[Stage], Any]:
+        """Return the stages for a new arena, and the memory whose addresses they hold."""
+        block = np.zeros(self.arena_bytes + memory.ALIGNMENT, np.uint8)
+        arena = block[-block.ctypes.data % memory.ALIGNMENT :]
+        constants = [buffer.constant.ctypes.data for buffer in self.constants]
+        bases = np.array([arena.ctypes.data, *[0] * self.array_count, *constants], np.uint64)
+        stages: list[Stage] = []
+        kept = [arena, bases]
+        for is_native, positions in itertools.groupby(range(len(self.steps)), self._calls.__contains__):
+            if not is_native:
+                stages += [self._library_stage(self.steps[position], arena) for position in positions]
+                continue
+            calls = [self._calls[position] for position in positions]
+            header = [bases.ctypes.data, self.array_count, any(tasks > 1 for _, tasks, _ in calls)]
+            records = [(address, tasks, arguments.ctypes.data) for address, tasks, arguments in calls]
+            kept.append(np.array([header, *records, (0, 0, 0)], np.uint64))
+            stages.append(partial(runtime().run, kept[-1].ctypes.data))
+        return stages, kept
+
+    def _library_stage(self, call: LibraryCall, arena: np.ndarray) -> Stage:
+        def view(access: Access) -> np.ndarray:
+            dtype, layout = access.buffer.dtype, access.layout
+            if not layout.size:
+                return np.empty(layout.shape, dtype)
+            strides = [stride * dtype.itemsize for stride in layout.strides]
+            return np.ndarray(layout.shape, dtype, arena, self._locate(access)[1], strides)
+
+        kernel = self.device.kernels[call.primitive]
+        operands = [view(operand) if type(operand) is Access else operand for operand in call.operands]
+        targets = [view(access) for access in call.writes]
+
+        def stage(arrays: tuple[Any, ...]) -> bool:
+            try:
+                with np.errstate(all="ignore"):
+                    results = kernel(*operands, **call.params)
+            except (ArithmeticError, IndexError, ValueError):
+                return True  # The caller runs the function again, eagerly, and so raises at the user's line.
+            for target, result in zip(targets, results if call.primitive.multiple else [results], strict=True):
+                target[...] = result
+            return False
+
+        return stage

@@ -1,0 +1,91 @@
+"""From IR text to addresses in this process."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from tensorlite.devices.cpu.ir import Function
+
+
+class Target(NamedTuple):
+    """What the generated code needs to know of a processor."""
+
+    vector_bytes: int
+    registers: int
+
+
+@cache
+def host() -> Target:
+    features = llvm.get_host_cpu_features()
+    if features.get("avx512f"):
+        return Target(64, 32)
+    return Target(32, 16) if features.get("avx2") else Target(16, 32 if features.get("neon") else 16)
+
+
+@cache
+def _machine() -> tuple[Any, Any]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features().flatten()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, reloc="pic", codemodel="small")
+    return machine, llvm.create_lljit_compiler(machine, suppress_errors=True)
+
+
+_lock = threading.RLock()
+_numbers = itertools.count()
+_loaded: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+"""The library that holds each function, for as long as some program uses it."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def load(source: str, names: Iterable[str]) -> Any:
+    """Compile a module, and return a library that maps `names` to addresses.
+
+    The linker raises for a symbol that this process lacks, so no call can lead nowhere.
+    """
+    with _lock:
+        machine, linker = _machine()
+        module = llvm.parse_assembly(source, llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # The IR is vectorised and scheduled already; its variables only have to become registers.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        builder = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module)).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        return builder.link(linker, f"tensorlite{next(_numbers)}")
+
+
+def load_steps(functions: Sequence[Function]) -> list[tuple[int, Any]]:
+    """Return each function's address, and the library to keep while it is in use. Equal ones compile once."""
+    bodies = [function.text() for function in functions]
+    names = [f"step_{hashlib.sha256(body.encode()).hexdigest()[:32]}" for body in bodies]
+    with _lock:
+        libraries = {name: _loaded.get(name) for name in names}
+        missing = {name: body for name, body in zip(names, bodies, strict=True) if libraries[name] is None}
+        if missing:
+            source = [*sorted(set().union(*(function.declarations for function in functions))), _ATTRIBUTES]
+            source += [f"define void @{name}{_SIGNATURE} {{\n{body}\n}}" for name, body in missing.items()]
+            fresh = dict.fromkeys(missing, load("\n".join(source), missing))
+            libraries.update(fresh)
+            _loaded.update(fresh)
+    return [(library[name], library) for name in names if (library := libraries[name]) is not None]
+
+
+_SIGNATURE = "(ptr noalias readonly %bases, ptr noalias readonly %arguments, i64 %task) #0"
+_ATTRIBUTES = 'attributes #0 = { nounwind "probe-stack"="inline-asm" "min-legal-vector-width"="512" }'
