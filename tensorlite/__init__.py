@@ -1,0 +1,41 @@
+"""NumPy that differentiates."""
+
+from typing import Any as _Any
+
+import numpy as _np
+from numpy import bool, bool_, complex64, complex128, complexfloating, double, dtype, e, errstate, euler_gamma, finfo
+from numpy import float16, float32, float64, floating, get_printoptions, iinfo, inexact, inf, int8, int16, int32, int64
+from numpy import int_, integer, intp, issubdtype, nan, newaxis, number, pi, printoptions, set_printoptions, single
+from numpy import uint8, uint16, uint32, uint64
+
+from tensorlite import nn, optim
+from tensorlite.core import dtypes as _dtypes
+from tensorlite.core.device import device, list_devices
+from tensorlite.core.errors import EagerFallbackWarning, TraceError
+from tensorlite.core.modes import no_grad
+from tensorlite.handle.tensor import Tensor
+from tensorlite.ops import fallback as _fallback
+from tensorlite.ops.creation import *
+from tensorlite.ops.elementwise import *
+from tensorlite.ops.inspection import *
+from tensorlite.ops.joining import *
+from tensorlite.ops.products import *
+from tensorlite.ops.random import manual_seed
+from tensorlite.ops.reductions import *
+from tensorlite.ops.selection import *
+from tensorlite.ops.shapes import *
+from tensorlite.transforms.capture import Graph, capture, placeholder
+from tensorlite.transforms.differentiate import grad, value_and_grad
+from tensorlite.transforms.jit.cache import jit
+from tensorlite.transforms.vectorize import vmap
+
+__version__ = "0.1.0"
+
+ndarray = Tensor
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "bfloat16":
+        return globals().setdefault(name, _dtypes.bfloat16())
+    hint = f"; np.{name} runs on Tensors that need no gradient" if callable(vars(_np).get(name)) else ""
+    raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{hint}")

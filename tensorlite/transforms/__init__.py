@@ -1,0 +1,1 @@
+"""Functions that take a function: derivatives, batching, capture and compilation."""

@@ -1,0 +1,88 @@
+"""Which objects are known never to change and never to act on the world, and which classes hide nothing."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.errors import package_of
+
+SEQUENCES = (list, set, collections.deque)
+MAPPINGS = (dict, types.MappingProxyType)
+
+_CONSTANTS = frozenset(
+    {type(None), bool, int, float, complex, str, bytes, range, slice, object, types.EllipsisType}
+    | {types.NotImplementedType, types.GenericAlias, types.UnionType, types.CodeType}
+    | {types.MemberDescriptorType, types.GetSetDescriptorType, operator.itemgetter, np.finfo, np.iinfo}
+    | {type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid, collections.namedtuple("Pair", "a").a)}
+)
+_PURE_MODULES = frozenset({"math", "cmath", "operator", "_operator", "itertools", "_functools", "typing", "ml_dtypes"})
+_PURE_BUILTINS = frozenset(
+    "abs all any ascii bin callable chr delattr divmod format getattr hasattr hash hex isinstance issubclass iter "
+    "len max min next oct ord pow repr round setattr sorted sum vars".split()
+)
+_IMPURE_NUMPY = frozenset(
+    "load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed savetxt datetime64 info "
+    "show_config show_runtime seterr seterrcall geterr geterrcall setbufsize getbufsize set_printoptions "
+    "get_printoptions printoptions".split()
+)
+_PURE_NUMPY = ("numpy", "numpy.linalg", "numpy.fft", "numpy.exceptions", "numpy.dtypes", "numpy.lib.stride_tricks")
+_STATEFUL_LAYERS = ("tensorlite.nn", "tensorlite.optim", "tensorlite.transforms")
+_OPEN_BASES = frozenset(
+    {
+        object,
+        tuple,
+        frozenset,
+        types.SimpleNamespace,
+        collections.OrderedDict,
+        collections.defaultdict,
+        dict,
+        *SEQUENCES,
+    }
+)
+_NATIVE_METHODS = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+
+REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
+"""These can get at an attribute that no code names."""
+
+
+def is_ours(thing: Any) -> bool:
+    return package_of(getattr(thing, "__module__", None)) == "tensorlite"
+
+
+def is_pure(thing: Any) -> bool:
+    """Say whether `thing` is a constant, or a callable that depends on its arguments alone."""
+    kind = type(thing)
+    if kind in _CONSTANTS or isinstance(thing, np.generic | np.dtype | enum.Enum) or kind.__module__ == "typing":
+        return True
+    if kind is np.ufunc:
+        return not thing.__name__.endswith("(vectorized)")  # Those call a function that we cannot see.
+    if is_ours(kind) or (isinstance(thing, type) and is_ours(thing)):
+        return not (thing if isinstance(thing, type) else kind).__module__.startswith(_STATEFUL_LAYERS)
+    if isinstance(thing, type) and (thing in _OPEN_BASES or thing is functools.partial):
+        return True
+    if not isinstance(thing, type | types.FunctionType | types.BuiltinFunctionType | type(np.sum)):
+        return False
+    # A wrapper can claim any module; its globals cannot.
+    source = thing.__globals__.get("__name__") if kind is types.FunctionType else thing.__module__
+    if package_of(source) == "numpy":
+        return thing.__module__ in _PURE_NUMPY and thing.__name__ not in _IMPURE_NUMPY
+    if source == "builtins":
+        return isinstance(thing, type) or thing.__name__ in _PURE_BUILTINS
+    return source in _PURE_MODULES
+
+
+def is_transparent(kind: type) -> bool:
+    """Say whether this one class of an object's ancestry keeps all its state in attributes that we can read."""
+    return kind in _OPEN_BASES or not any(isinstance(member, _NATIVE_METHODS) for member in vars(kind).values())
+
+
+def needs_watching(kind: type) -> bool:
+    """Say whether a class of an object's ancestry has methods or attributes that could change."""
+    return not is_pure(kind) and kind.__module__ not in ("abc", "typing")

@@ -1,0 +1,116 @@
+"""What one call did to Tensors, in a form that can be done again to others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from tensorlite.core.modes import current, using
+from tensorlite.core.nests import Structure, unflatten
+from tensorlite.core.program import Program
+from tensorlite.core.tape import new_node
+from tensorlite.core.value import Value
+from tensorlite.handle.gradients import get_grad, set_grad
+from tensorlite.handle.memory import Cut, Handle, View, follow, stable, value_of, write
+from tensorlite.handle.tensor import linked, wrap, wrap_array
+from tensorlite.primitives.shapes import detach
+
+
+class Flow(Enum):
+    """Whether a gradient flows back from an output."""
+
+    NONE = auto()
+    USED_UP = auto()
+    LIVE = auto()
+
+
+class Output(NamedTuple):
+    flow: Flow
+    is_scalar: bool
+    kind: Any
+
+
+class Reference(NamedTuple):
+    """A Tensor by its position among the sources and then the new Tensors, or a view of one."""
+
+    position: int
+    view: tuple[Any, Cut | None, bool] | None = None
+
+
+def with_roots(arguments: Sequence[Handle]) -> list[Handle]:
+    """Return the arguments, followed by the roots of those that are views."""
+    return [*arguments, *[each._memory.root for each in arguments if type(each._memory) is View]]
+
+
+@dataclass
+class Recording:
+    """A program, and how it connects to Tensors.
+
+    The sources of a call are the captured Tensors, the arguments `with_roots`, and the gradients that are read.
+    The lists of integers below hold positions among those.
+    """
+
+    program: Program
+    captured: list[Handle]
+    grads_read: list[tuple[int, bool]]
+    """Owners, and whether they had a gradient."""
+    inputs: list[int]
+    written: list[int]
+    """Those that receive the program's first outputs. The other outputs are new Tensors."""
+    routes: list[tuple[int, Any]]
+    outputs: list[Output]
+    refillable: list[int]
+    """The owners of the first new Tensors, which are gradients that nothing else refers to."""
+    grads_set: list[tuple[int, Reference | None]]
+    structure: Structure
+    returned: list[Any]
+    """References and constants."""
+
+    def sources(self, arguments: Sequence[Handle], roots: bool = True) -> list[Handle] | None:
+        """Return a call's sources, or None if a gradient is there that was not, or the other way round."""
+        sources = [*self.captured, *(with_roots(arguments) if roots else arguments)]
+        for owner, present in self.grads_read:
+            grad = sources[owner]._grad if current().recorder is None else get_grad(sources[owner])
+            if (grad is not None) != present:
+                return None
+            if present:
+                sources.append(grad)
+        return sources
+
+    def deliver(self, sources: list[Handle], values: Sequence[Value]) -> Any:
+        """Hand out the program's outputs, and return what the function would."""
+        values = [_with_flow(value, output.flow) for value, output in zip(values, self.outputs, strict=True)]
+        for position, value in zip(self.written, values, strict=False):
+            with using(taping=value.node is not None):
+                write(sources[position], value, fresh=True)
+        count = len(self.written)
+        handles = sources + [new_tensor(*pair) for pair in zip(values[count:], self.outputs[count:], strict=True)]
+        for owner, reference in self.grads_set:
+            set_grad(sources[owner], reference and resolve(reference, handles))
+        return self.result(handles)
+
+    def result(self, handles: Sequence[Handle]) -> Any:
+        leaves = [resolve(leaf, handles) if type(leaf) is Reference else leaf for leaf in self.returned]
+        return leaves[0] if self.structure is None else unflatten(self.structure, leaves)
+
+
+def _with_flow(value: Value, flow: Flow) -> Value:
+    value = stable(value)
+    if flow is Flow.LIVE or (flow is Flow.NONE and value.node is None):
+        return value
+    return detach(value).with_node(new_node(value, value.device, parents=None) if flow is Flow.USED_UP else None)
+
+
+def new_tensor(value: Value, output: Output) -> Handle:
+    return wrap(value) if output.is_scalar else wrap_array(value, output.kind)
+
+
+def resolve(reference: Reference, handles: Sequence[Handle]) -> Handle:
+    handle = handles[reference.position]
+    if reference.view is None:
+        return handle
+    steps, cut, writeable = reference.view
+    value = value_of(handle)
+    return linked(follow(detach(value) if cut else value, steps), handle, steps, cut, writeable)

@@ -1,0 +1,182 @@
+"""Recording one call: the program, the Tensors that it takes, and what it does to them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.nests import flatten
+from tensorlite.core.program import Program, Var
+from tensorlite.core.tape import can_flow
+from tensorlite.core.value import Value
+from tensorlite.graph.rewrites import prune
+from tensorlite.handle.journal import Journal
+from tensorlite.handle.memory import Handle, View, drop_views, is_leaf, is_scalar, root_of, value_of
+from tensorlite.handle.tensor import Tensor
+from tensorlite.primitives.indexing import gather
+from tensorlite.transforms.jit import purity
+from tensorlite.transforms.jit.guards import Place
+from tensorlite.transforms.jit.reach import Reach
+from tensorlite.transforms.jit.recording import Flow, Output, Recording, Reference, with_roots
+
+
+class Tracer(Journal):
+    """The Tensors that a function can reach become the program's inputs, and what it leaves in them, outputs."""
+
+    def __init__(self, arguments: Sequence[Handle], place: Place) -> None:
+        super().__init__()
+        self.place = place
+        self.reach = Reach(self._capture)
+        self.arguments = with_roots(arguments)
+        self.visible = {id(argument) for argument in arguments}
+        """The sources that the function can name, as opposed to the roots behind views that it was given."""
+        self.captured: dict[int, Handle] = {}
+        self.sources: list[Handle] = []
+        self._taken: dict[int, tuple[Handle, Var, Any]] = {}
+        # Roots first, since taking one drops what its views have cached.
+        for root in (root_of(argument) for argument in arguments):
+            self._take(root)
+        for argument in arguments:
+            self._take(argument)
+
+    def _take(self, handle: Handle) -> None:
+        if id(handle) not in self._taken:
+            if type(handle._memory) is not View:
+                drop_views(handle)
+            handle._value = self.add_input(value_of(handle))
+            self._taken[id(handle)] = handle, handle._value.var, handle._value.node
+
+    def _capture(self, tensor: Handle, place: Place) -> None:
+        """Take a Tensor that the function reaches. A view is worked out from its root, within the program."""
+        root = root_of(tensor)
+        if root is not tensor:
+            self.reach.guards.attributes.add(tensor, "_memory", place)
+        for handle in (root, tensor) if id(tensor) in self._taken else (root,):
+            self.captured[id(handle)] = handle
+            self.visible.add(id(handle))
+        self._take(root)
+
+    def found_grad(self, owner: Handle) -> None:
+        if id(owner) in self._taken:
+            if type(owner._grad._memory) is View:
+                self.object("it reads a .grad that is a view of another Tensor")
+            self.visible.add(id(owner._grad))
+            self._take(root_of(owner._grad))
+
+    def record(self, *call: Any) -> Any:
+        if "raise" in np.geterr().values():
+            self.object("it runs under np.errstate(...='raise'), which compiled code cannot follow")
+        return super().record(*call)
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any, others: Sequence[Any]) -> Any:
+        """Call `function`, of whose arguments `others` are those that are not Tensors."""
+        self.reach.add(function, self.place)
+        for other in others:
+            self.reach.add(other, (f"the argument of type {type(other).__name__}", self.place[1]))
+        with self.reach:
+            return function(*args, **kwargs)
+
+    def recording(self, result: Any) -> Recording:
+        """Describe the call that returned `result`. Whatever the description leaves out becomes an objection."""
+        leaves, structure = flatten(result)
+        accesses = [(owner, access) for owner, access in self.grads_touched() if id(owner) in self._taken]
+        reads = [(owner, access.before) for owner, access in accesses if access.read]
+        self.sources = sources = [
+            *self.captured.values(),
+            *self.arguments,
+            *(grad for _, grad in reads if grad is not None),
+        ]
+        position = {id(source): at for at, source in reversed(list(enumerate(sources)))}
+        written = [root for root, _ in self.written() if id(root) in self._taken]
+        self._check_state(written)
+
+        grads = [
+            (owner, owner._grad) for owner, access in accesses if not access.read or owner._grad is not access.before
+        ]
+        handed = [grad for _, grad in grads if grad is not None] + [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        uses = Counter(id(root_of(handle)) for handle in handed)
+        # Gradients that nothing else refers to come first, so that a later call can refill them.
+        private = [
+            (owner, grad)
+            for owner, grad in grads
+            if grad is not None and id(grad) not in position and uses[id(grad)] == 1 and value_of(grad).node is None
+        ]
+        made: list[Handle] = []
+        viewed = set()
+
+        def refer(handle: Handle) -> Reference:
+            root = root_of(handle)
+            if id(handle) not in position and id(root) not in position:
+                fresh = root if uses[id(root)] > 1 else handle
+                position[id(fresh)] = len(sources) + len(made)
+                made.append(fresh)
+            if id(handle) in position:
+                return Reference(position[id(handle)])
+            view = handle._memory
+            viewed.add(id(root))
+            if any(primitive is gather for primitive, _ in view.steps):
+                self.object("it returns a view that a computed index selects; return a .copy()", self.place[1])
+            return Reference(position[id(root)], (view.steps, view.cut, view.writeable))
+
+        for _, grad in private:
+            refer(grad)
+        assigned = [(position[id(owner)], grad if grad is None else refer(grad)) for owner, grad in grads]
+        returned = [refer(leaf) if isinstance(leaf, Tensor) else self._constant(leaf) for leaf in leaves]
+        if any(map(is_leaf, made)):
+            self.object("it returns a new leaf that requires a gradient", self.place[1])
+        outputs = [Output(_flow(handle), is_scalar(handle), type(handle)) for handle in (*written, *made)]
+        if any(map(is_leaf, written)) and any(output.flow is Flow.LIVE for output in outputs):
+            self.object("it updates a leaf, and also returns something that needs a gradient", self.place[1])
+
+        program = prune(self.finish([value_of(handle) for handle in (*written, *made)]))
+        used = {x for each in program.instructions for x in each.operands if type(x) is Var}.union(program.outputs)
+        needed = viewed.union(map(id, written), (key for key, (_, var, _) in self._taken.items() if var in used))
+        inputs = [key for key in self._taken if key in position and (key in self.visible or key in needed)]
+        return Recording(
+            program=Program(
+                [self._taken[key][1] for key in inputs], program.constants, program.instructions, program.outputs
+            ),
+            captured=list(self.captured.values()),
+            grads_read=[(position[id(owner)], grad is not None) for owner, grad in reads],
+            inputs=[position[key] for key in inputs],
+            written=[position[id(root)] for root in written],
+            routes=self._routes(position, viewed.union(map(id, written), needed - self.visible)),
+            outputs=outputs,
+            refillable=[position[id(owner)] for owner, _ in private],
+            grads_set=assigned,
+            structure=structure,
+            returned=returned,
+        )
+
+    def _routes(self, position: dict[int, int], roots: set[int]) -> list[tuple[int, Any]]:
+        """Return the steps of the view arguments for which it matters where in their root they lie."""
+        views = [each for each in self.arguments if type(each._memory) is View and id(each._memory.root) in roots]
+        return [(position[id(view)], view._memory.steps) for view in views]
+
+    def _check_state(self, written: Sequence[Handle]) -> None:
+        changed = set(map(id, written))
+        for key, (handle, var, node) in self._taken.items():
+            if type(handle._memory) is View:
+                continue
+            if is_leaf(handle) != (node is not None and node.parents == () and node.owner is not None) or (
+                key not in changed and (handle._value.var is not var or handle._value.node is not node)
+            ):
+                self.object("it changes the dtype, device or requires_grad of a Tensor from outside", self.place[1])
+        if any(entry.backup is not None for root, entry in self.written() if id(root) not in self._taken):
+            self.object("it writes into an ndarray through a Tensor", self.place[1])
+
+    def _constant(self, leaf: Any) -> Any:
+        if not purity.is_pure(leaf):
+            self.object(f"it returns a {type(leaf).__name__}; return Tensors, in tuples, lists or dicts", self.place[1])
+        return leaf
+
+
+def _flow(handle: Handle) -> Flow:
+    value: Value = value_of(handle)
+    if value.node is None or is_leaf(handle):
+        return Flow.NONE
+    return Flow.LIVE if can_flow(value.node, effort=math.inf) else Flow.USED_UP

@@ -1,0 +1,74 @@
+"""Making a trace for `jit`, or finding the reason why none would be sound."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorlite.core.errors import user_line
+from tensorlite.core.nests import flatten
+from tensorlite.core.value import Value
+from tensorlite.handle.tensor import Tensor
+from tensorlite.transforms.boundary import name_of
+from tensorlite.transforms.jit.guards import Place
+from tensorlite.transforms.jit.trace import Trace, signature_of
+from tensorlite.transforms.jit.tracer import Tracer
+
+MOST_INSTRUCTIONS = 50_000
+
+
+class _Tracer(Tracer):
+    """Also notes what each input is like, before the function can write into it."""
+
+    def __init__(self, arguments: Sequence[Tensor], place: Place) -> None:
+        self.signatures: dict[Any, Any] = {}
+        super().__init__(arguments, place)
+
+    def add_input(self, value: Value) -> Value:
+        signature = signature_of(value)
+        value = super().add_input(value)
+        self.signatures[value.var] = signature
+        return value
+
+
+def trace_call(
+    function: Callable[..., Any], call: tuple[Any, Any], leaves: list[Any], refuse: Callable[[Place], None]
+) -> tuple[Any, Trace | None]:
+    """Run a call eagerly, and return its result and its trace. Should `refuse` raise, the call's writes are undone."""
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
+    here = user_line()
+    structure = flatten(call)[1]
+    with _Tracer(tensors, (name_of(function), here)) as tracer:
+        result = tracer.run(function, *call, others)
+        reach, guards = tracer.reach, tracer.reach.guards
+        after, structure_after = flatten(call)
+        if reach.objection:
+            tracer.objection = reach.objection
+        elif not reach.saw_code:
+            tracer.object("a debugger or profiler hides which code it runs", here)
+        elif changed := guards.broken():
+            reason = f"it changes `{changed[0]}`; keep such state in a Tensor and write into that, or change it outside"
+            tracer.object(reason, changed[1])
+        elif structure_after != structure or any(a is not b for a, b in zip(after, leaves, strict=True)):
+            tracer.object("it changes a list or dict that it was given; return the new values instead", here)
+        elif len(tracer.instructions) > MOST_INSTRUCTIONS:
+            tracer.object(f"it runs over {MOST_INSTRUCTIONS:,} operations; compile the body of its loop instead", here)
+
+        trace = None
+        if not tracer.objection:
+            recording = tracer.recording(result)
+            signatures = [tracer.signatures[var] for var in recording.program.inputs]
+            trace = Trace(recording, guards, tracer.sources, signatures, others)
+            if trace.routine.device is None:
+                tracer.object("it uses several devices, or one that cannot compile", here)
+            elif trace.overlaps(tracer.sources):
+                tracer.object("it writes into memory that it also reads through another array; pass a .copy()", here)
+            elif not all(
+                stride % dtype.itemsize == 0 for _, strides, dtype, *_ in trace.signatures for stride in strides
+            ):
+                tracer.object("it reads an array whose elements are not aligned; pass a .copy()", here)
+        if tracer.objection:
+            refuse(tracer.objection)
+            return result, None
+    return result, trace

@@ -1,0 +1,114 @@
+"""`vmap`: a function of one example, run on a whole batch at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from tensorlite.autograd.batching import replay_batched
+from tensorlite.core.errors import TraceError
+from tensorlite.core.nests import flatten, spread, unflatten
+from tensorlite.core.sizes import same
+from tensorlite.core.tape import new_node
+from tensorlite.core.value import SHARED, Spec, Value, layout_of
+from tensorlite.graph.rewrites import prune
+from tensorlite.handle.convert import as_value, device_of
+from tensorlite.handle.journal import Journal
+from tensorlite.handle.memory import is_leaf, replace, stable, value_of
+from tensorlite.handle.tensor import wrap, wrap_array
+from tensorlite.primitives.shapes import copy, inverse, permute, with_batch
+from tensorlite.transforms.boundary import has_tensor, is_numeric, name_of, named_after, to_numpy
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """Return a function that applies `f` along an axis of its arguments, and stacks the results.
+
+    Args:
+        f: The function. It runs once, so it cannot branch on the mapped values. What it writes into a
+            mapped argument stays within the call.
+        in_axes: The axis to map, or None for none, for all positional arguments or as a nest like them.
+            Keyword arguments are not mapped.
+        out_axes: Where the mapped axis goes in the results, likewise.
+    """
+
+    @named_after(f)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten(args)
+        axes = spread(in_axes, structure)
+        device = device_of(leaves)
+        batches = {at: _to_front(leaves[at], axis, device) for at, axis in enumerate(axes) if axis is not None}
+        sizes = [batch.shape[0] for batch in batches.values()]
+        if not sizes or not all(same(size, sizes[0]) for size in sizes):
+            raise ValueError(f"vmap of {name_of(f)} needs mapped axes of one length, and got lengths {sizes}")
+
+        with Journal() as journal:
+            examples = {at: wrap(journal.add_input(_example(batch))) for at, batch in batches.items()}
+            given = (examples.get(at, leaf) for at, leaf in enumerate(leaves))
+            results, result_structure = flatten(f(*unflatten(structure, given), **kwargs))
+            outputs = [as_value(result, None, device) for result in results if is_numeric(result)]
+            others = {at: result for at, result in enumerate(results) if not is_numeric(result)}
+            del examples, given, results  # So that the Tensors which still exist are those that `f` reached.
+            changed = _changed_outside(journal, f)
+        program = prune(journal.finish([*outputs, *(value_of(root) for root in changed)]))
+        replayed = iter(replay_batched(program, list(batches.values()), sizes[0]))
+
+        stacked = [
+            others[at] if at in others else _stacked(*next(replayed), sizes[0], axis)
+            for at, axis in enumerate(spread(out_axes, result_structure))
+        ]
+        for root, (value, _) in zip(changed, replayed, strict=True):
+            replace(root, stable(value).with_node(value_of(root).node) if is_leaf(root) else stable(value))
+        result = unflatten(result_structure, stacked)
+        return result if has_tensor(flatten((args, kwargs))[0]) else to_numpy(result)
+
+    return mapped
+
+
+def _to_front(leaf: Any, axis: int, device: Any) -> Value:
+    if not is_numeric(leaf):
+        raise TypeError(f"vmap cannot map over {type(leaf).__name__}; give that argument None in in_axes")
+    value = as_value(leaf, None, device)
+    if value.ndim == 0:
+        raise ValueError("vmap cannot map over a scalar; give that argument None in in_axes")
+    axis = normalize_axis_index(axis, value.ndim)
+    return permute(value, axes=_front(axis, value.ndim)) if axis else value
+
+
+def _front(axis: int, ndim: int) -> tuple[int, ...]:
+    return (axis, *range(axis), *range(axis + 1, ndim))
+
+
+def _example(batch: Value) -> Value:
+    """Return a stand-in for one element of a batch, which needs a gradient if the batch does."""
+    layout = layout_of(batch)
+    spec = Spec(batch.shape[1:], batch.dtype, layout._replace(shape=layout.shape[1:], strides=layout.strides[1:]))
+    return Value(spec, batch.device, batch.node and new_node(spec, batch.device))
+
+
+def _changed_outside(journal: Journal, f: Any) -> list[Any]:
+    """Return the Tensors outside `f` that it wrote into. What differs between examples cannot be written there."""
+    changed = [root for root, _ in journal.written() if journal.owns(root._value) and root._value.memory != SHARED]
+    grads = [owner._grad for owner, access in journal.grads_touched() if owner._grad is not access.before]
+    changed += [grad for grad in grads if grad is not None]
+    if any(isinstance(value_of(root).data, Spec) and not journal.owns(_before(journal, root)) for root in changed):
+        raise TraceError(
+            f"under vmap, {name_of(f)} writes a mapped value into a Tensor or a .grad that all examples share; "
+            "return the value, and use tl.grad for gradients"
+        )
+    return [root for root in changed if not isinstance(value_of(root).data, Spec)]
+
+
+def _before(journal: Journal, root: Any) -> Value | None:
+    return next((entry.before for written, entry in journal.written() if written is root), None)
+
+
+def _stacked(value: Value, is_batched: bool, size: Any, axis: int | None) -> Any:
+    if axis is None:
+        if is_batched:
+            raise ValueError("vmap got None in out_axes for a result that differs between examples")
+        return wrap(stable(value))
+    value = stable(value) if is_batched else copy(with_batch(value, False, size), order="C")
+    axis = normalize_axis_index(axis, value.ndim)
+    return wrap_array(permute(value, axes=inverse(_front(axis, value.ndim))) if axis else value)
