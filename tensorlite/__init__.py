@@ -1,5 +1,7 @@
 """NumPy that differentiates."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 import numpy as _np
@@ -8,8 +10,6 @@ from numpy import float16, float32, float64, floating, get_printoptions, iinfo, 
 from numpy import int_, integer, intp, issubdtype, nan, newaxis, number, pi, printoptions, set_printoptions, single
 from numpy import uint8, uint16, uint32, uint64
 
-from tensorlite import nn, optim
-from tensorlite.core import dtypes as _dtypes
 from tensorlite.core.device import device, list_devices
 from tensorlite.core.errors import EagerFallbackWarning, TraceError
 from tensorlite.core.modes import no_grad
@@ -24,18 +24,37 @@ from tensorlite.ops.random import manual_seed
 from tensorlite.ops.reductions import *
 from tensorlite.ops.selection import *
 from tensorlite.ops.shapes import *
-from tensorlite.transforms.capture import Graph, capture, placeholder
-from tensorlite.transforms.differentiate import grad, value_and_grad
-from tensorlite.transforms.jit.cache import jit
-from tensorlite.transforms.vectorize import vmap
+
+if _TYPE_CHECKING:
+    from tensorlite import nn, optim
+    from tensorlite.transforms.capture import Graph, capture, placeholder
+    from tensorlite.transforms.differentiate import grad, value_and_grad
+    from tensorlite.transforms.jit.cache import jit
+    from tensorlite.transforms.vectorize import vmap
 
 __version__ = "0.1.0"
 
 ndarray = Tensor
 
+# These load at first use, which keeps `import tensorlite` close to `import numpy`.
+_LAZY = {
+    "nn": "tensorlite.nn",
+    "optim": "tensorlite.optim",
+    "bfloat16": "ml_dtypes",
+    "jit": "tensorlite.transforms.jit.cache",
+    "vmap": "tensorlite.transforms.vectorize",
+    **dict.fromkeys(["Graph", "capture", "placeholder"], "tensorlite.transforms.capture"),
+    **dict.fromkeys(["grad", "value_and_grad"], "tensorlite.transforms.differentiate"),
+}
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LAZY]
+
 
 def __getattr__(name: str) -> _Any:
-    if name == "bfloat16":
-        return globals().setdefault(name, _dtypes.bfloat16())
+    if name in _LAZY:
+        module = _import_module(_LAZY[name])
+        return globals().setdefault(name, getattr(module, name, module))
     hint = f"; np.{name} runs on Tensors that need no gradient" if callable(vars(_np).get(name)) else ""
     raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{hint}")

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.sums import add, dense, fit
-from tensorlite.core.cotangents import Owned, Patch
+from tensorlite.core.cotangents import Owned, Patch, Several, Terms
 from tensorlite.core.dtypes import NUMBERS
-from tensorlite.core.modes import current, using
-from tensorlite.core.tape import ALL_OPERANDS, RESULT, Node, can_flow, result_node
+from tensorlite.core.modes import current
+from tensorlite.core.tape import IDENTITY, RESULT, Node, can_flow, result_node
 from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.primitives.pointwise import conjugate
 from tensorlite.primitives.shapes import LIFTS
 
+_SPARING = frozenset({Patch, Owned})
 _USED_UP = (
     "backward reached a part of the graph that an earlier backward has used up; add the losses and call backward "
     "once, pass retain_graph=True to the first call, or detach() what is carried over from the earlier step"
@@ -29,30 +30,34 @@ def backpropagate(
     within: Collection[Node] | None = None,
     targets: Collection[Node] = (),
     retain_graph: bool = False,
-    create_graph: bool = False,
 ) -> dict[Node, Value]:
     """Return the gradients at `targets`, going only through the nodes `within`.
 
-    Without `within`, go everywhere, and return the gradient of every node that has an owner.
+    Without `within`, go everywhere, and return the gradient of every node that has an owner. The pass
+    goes on the tape if that is running, so an ordinary one is made under `no_grad`.
     """
+    mode = current()
     # Rules run on raw arrays unless the tape or a recorder has to see them.
-    on_values = create_graph or current().recorder is not None
-    with using(taping=create_graph), np.errstate(all="ignore"):
-        pending: dict[Node, Any] = {}
-        for node, seed in seeds:
-            g = _conjugated(seed) if on_values else _conjugated(seed).data
-            pending[node] = pending[node] + g if node in pending else g
-        found = _sweep(pending, within, targets, retain_graph, on_values)
-        return {node: _conjugated(g if on_values else Value(g, node.device)) for node, g in found.items()}
+    on_values = mode.taping or mode.recorder is not None
+    pending: dict[Node, Any] = {}
+    for node, seed in seeds:
+        g = conjugated(seed) if on_values else conjugated(seed).data
+        pending[node] = pending[node] + g if node in pending else g
+    found = _sweep(pending, within, targets, retain_graph, on_values)
+    for node, g in found.items():
+        found[node] = conjugated(g if on_values else Value(g, node.device))
+    return found
 
 
-def _conjugated(value: Value) -> Value:
+def conjugated(value: Value) -> Value:
+    """Convert between a gradient, which points uphill, and the cotangent that rules work with."""
     return conjugate(value) if value.data.dtype.kind == "c" else value
 
 
+@np.errstate(all="ignore")
 def _sweep(
     pending: dict[Node, Any],
-    within: Collection[Node] | None,
+    within: Any,
     targets: Collection[Node],
     retain_graph: bool,
     on_values: bool,
@@ -60,11 +65,16 @@ def _sweep(
     found = {}
     heap = [(node.rank, node) for node in pending]
     heapify(heap)
-    while heap:
-        node = heappop(heap)[1]
-        g = pending.pop(node)
-        xp = PRIMITIVES if on_values else node.device.kernels.namespace
-        if node.owner is not None if within is None else node in targets:
+    everywhere = within is None
+    following = carried = None  # The node made just before this one needs no turn in the heap.
+    while following is not None or heap:
+        if following is None:
+            node = heappop(heap)[1]
+            g = pending.pop(node)
+        else:
+            node, g, following = following, carried, None
+        xp = PRIMITIVES if on_values else node.device.namespace
+        if node.owner is not None if everywhere else node in targets:
             found[node] = g = dense(xp, g, node)
         derivative, parents = node.derivative, node.parents
         if derivative is None:
@@ -72,29 +82,34 @@ def _sweep(
                 raise RuntimeError(_USED_UP)
             continue
 
-        owned = False
-        edges: Any = derivative.edges
         saved = _saved_values(node) if on_values else node.saved
-        if type(g) is Patch or type(g) is Owned or not edges or edges[0][0] == ALL_OPERANDS:
+        if derivative.is_plain and type(g) not in _SPARING:
+            owned, edges = False, derivative.edges
+        else:
             g, owned, edges = _unusual(xp, g, node, saved, within)
-        for position, rule, pick, keywords in edges:
+        for position, pull in edges:
             parent = parents[position]
-            if within is not None and parent not in within:
+            if not everywhere and parent not in within:
                 continue
-            if keywords:
-                known = {"like": parent, "position": position, "owned": owned, **node.params}
-                share = rule(xp, g, *pick(saved), **{name: known[name] for name in keywords})
-            else:
-                share = rule(xp, g, *pick(saved))
-            if type(share) is not dict:
+            share = g if pull is None else pull(xp, g, saved, node, position, owned)
+            # A pointwise rule's result is like its node, which is quicker to ask. Named sizes need the slow way.
+            like = node if derivative.is_pointwise else share
+            if on_values or like.shape != parent.shape or like.dtype is not parent.dtype:
                 share = fit(xp, share, parent)
-            earlier = pending.get(parent)
-            if earlier is None:
+            if parent in pending:
+                earlier = pending[parent]
+                if type(earlier) is Terms and type(share) is type(earlier[0]):
+                    earlier.append(share)
+                else:
+                    pending[parent] = add(xp, earlier, share, parent)
+            elif parent is following:
+                carried = add(xp, carried, share, parent)
+            elif parent.rank - 1 == node.rank:
+                following, carried = parent, share
+            else:
                 pending[parent] = share
                 heappush(heap, (parent.rank, parent))
-            else:
-                pending[parent] = add(xp, earlier, share, parent)
-        if not retain_graph and not derivative.reusable:
+        if not (retain_graph or derivative.reusable):
             node.derivative = node.parents = node.saved = node.vars = None
     return found
 
@@ -103,34 +118,30 @@ def _unusual(xp: Any, g: Any, node: Node, saved: Any, within: Collection[Node] |
     """Bring a cotangent and its node's edges into the usual form: an array, whether we own it, and one rule each."""
     derivative: Any = node.derivative
     if type(g) is Patch and derivative.primitive in LIFTS:
-        return Patch(g.values, ((derivative.primitive, node.params), *g.path), g.indices), False, [_ready(0)]
-    owned = type(g) is Patch or type(g) is Owned
+        return Patch(g.values, ((derivative.primitive, node.params), *g.path), g.indices), False, IDENTITY.edges
+    owned = type(g) in _SPARING
     g = dense(xp, g, node)
     if derivative is RESULT:
-        return {node.params["position"]: g}, False, [_ready(0)]
-    if not derivative.edges or derivative.edges[0].position != ALL_OPERANDS:
+        return Several({node.params["position"]: g}), False, IDENTITY.edges
+    if derivative.is_plain or not derivative.edges:
         return g, owned, derivative.edges
-    _, rule, pick, keywords = derivative.edges[0]
-    if type(g) is dict:
+    if type(g) is Several:
         g = [g.get(result) for result in range(node.shape[0])]
     wanted = tuple(parent is not None and (within is None or parent in within) for parent in node.parents)
-    known = {"wanted": wanted, **node.params}
-    shares = rule(xp, g, *pick(saved), **{name: known[name] for name in keywords}) if any(wanted) else ()
-    return shares, False, [_ready(at, part=True) for at, share in enumerate(shares) if share is not None and wanted[at]]
+    shares = derivative.edges[0][1](xp, g, saved, node, wanted, False) if any(wanted) else ()
+    return shares, False, [(at, _part) for at, share in enumerate(shares) if share is not None and wanted[at]]
 
 
-def _ready(position: int, part: bool = False) -> tuple[Any, ...]:
-    """Return an edge for a cotangent that is worked out already, or is one part of a list that is."""
-    return position, lambda xp, g: g[position] if part else g, lambda saved: (), ()
+def _part(xp: Any, shares: Sequence[Any], saved: Any, node: Node, position: int, owned: bool) -> Any:
+    return shares[position]
 
 
 def _saved_values(node: Node) -> list[Any]:
     """Put the saved arrays back on the tape and into the recording. A node holds no Values, to avoid cycles."""
-    assert node.derivative is not None
     values = []
-    for position, data in zip(node.derivative.kept, node.saved, strict=True):
+    for position, data in enumerate(node.saved):
         var: Any = node.vars[position] if node.vars else None
-        if type(data) in NUMBERS:
+        if data is None or type(data) in NUMBERS:
             values.append(data)
         elif position < len(node.parents):
             values.append(Value(data, node.device, node.parents[position], var))

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.cotangents import Owned, Patch
+from tensorlite.core.cotangents import Owned, Patch, Several, Terms
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import Node
 from tensorlite.core.value import PRIMITIVES, Value
+
+_SPECIAL = frozenset({Patch, Owned, Several, Terms})
+_SMALL = 64
 
 
 def fit(xp: Any, g: Any, node: Node) -> Any:
@@ -17,7 +20,9 @@ def fit(xp: Any, g: Any, node: Node) -> Any:
     if g.shape is None:
         return g
     shape = node.shape
-    if not same(g.shape, shape):
+    if not shape and g.shape:
+        g = xp.sum(g, axes=(*range(g.ndim),), keepdims=False)
+    elif not same(g.shape, shape):
         extra = g.ndim - len(shape)
         stretched = [axis for axis, size in enumerate(shape, extra) if same(size, 1) and not same(g.shape[axis], 1)]
         g = xp.sum(g, axes=(*range(extra), *stretched), keepdims=not extra)
@@ -33,20 +38,29 @@ def fit(xp: Any, g: Any, node: Node) -> Any:
 
 def add(xp: Any, a: Any, b: Any, node: Node) -> Any:
     """Add two cotangents of `node`. A patch costs only its own size, once there is an array of ours to put it in."""
-    if type(a) is dict:
-        return {**a, **b, **{result: a[result] + b[result] for result in a.keys() & b.keys()}}
+    if type(a) not in _SPECIAL and type(b) not in _SPECIAL:
+        return Terms((a, b)) if node.derivative is None and xp is not PRIMITIVES and 1 < a.size <= _SMALL else a + b
+    if type(a) is Several:
+        return Several({**a, **b, **{result: a[result] + b[result] for result in a.keys() & b.keys()}})
     if type(a) is Patch:
         a, b = b, a
     if type(b) is not Patch:
         return dense(xp, a, node) + dense(xp, b, node)
-    owned = type(a) is Patch or type(a) is Owned
-    return Owned(xp.accumulate(dense(xp, a, node), b.values, *b.indices, path=b.path, donate=owned))
+    if type(a) is Owned:
+        a.array = xp.accumulate(a.array, b.values, *b.indices, path=b.path, donate=True)
+        return a
+    return Owned(xp.accumulate(dense(xp, a, node), b.values, *b.indices, path=b.path, donate=type(a) is Patch))
 
 
 def dense(xp: Any, g: Any, node: Node) -> Any:
     """Return a cotangent of any form as an array."""
     if type(g) is Owned:
         return g.array
+    if type(g) is Terms:
+        if len(g) < 8:
+            return sum(g[1:], g[0])
+        stacked = xp.reshape(xp.concatenate(*g, axis=0, edges=None), shape=(len(g), *node.shape))
+        return xp.sum(stacked, axes=(0,), keepdims=False)
     if type(g) is not Patch:
         return g
     zero = node.device.from_host(np.zeros((), node.dtype))

@@ -137,7 +137,7 @@ class Lowering:
             return x._replace(layout=x.layout.broadcast(shape))
         if primitive is shapes.iota:
             return self.constant(np.arange(params["size"], dtype=dtype))
-        if primitive in pointwise.LOOPS:
+        if primitive.pointwise:
             return self.pointwise(instruction, operands)
         if primitive in _COMBINE:
             return self.reduce(_COMBINE[primitive], x, params["axes"], shape)

@@ -11,7 +11,7 @@ from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import name_operation
 from tensorlite.core.modes import current
 from tensorlite.core.tape import Node, next_rank, result_node
-from tensorlite.core.value import PRIMITIVES, Spec, Value
+from tensorlite.core.value import Spec, Value
 
 if TYPE_CHECKING:
     from tensorlite.core.primitive import Primitive
@@ -46,6 +46,8 @@ def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
         else:
             result = wrap(primitive, operands, device.kernels[primitive](*arrays, **params), params, device)
     except Exception as error:
+        if primitive not in device.kernels:
+            raise NotImplementedError(f"{primitive.name} has no kernel on {device}") from None
         name_operation(error, primitive.name, arrays)
         raise
 
@@ -69,19 +71,19 @@ def _tape(
     """Give a fresh result its node."""
     if primitive.discrete and not is_inexact(result.data.dtype):
         return
-    parents, wanted = [], []
-    volatile = 0
+    parents: list[Node | None] = []
+    wanted, volatile = 1 << len(operands), 0
     for operand in operands:
         if type(operand) is Value:
+            if operand.node is not None:
+                wanted |= 1 << len(parents)
             parents.append(operand.node)
-            wanted.append(operand.node is not None)
             volatile |= operand.memory
         else:
             parents.append(None)
-            wanted.append(False)
 
     node = Node()
-    node.derivative = derivative = primitive.derivatives[tuple(wanted)]
+    node.derivative = derivative = primitive.derivatives.find(wanted)
     node.parents = parents
     node.params = params
     node.owner = node.vars = None
@@ -99,19 +101,23 @@ def _tape(
         result.node = node
         arrays.append(data)
 
-    if volatile:
-        for position in derivative.kept:
-            if position < len(operands) and getattr(operands[position], "memory", 0):
-                arrays[position] = _snapshot(operands[position])
-    node.saved = derivative.keep(arrays)
+    for position, keep in enumerate(derivative.keeps):
+        if not keep:
+            arrays[position] = None
+        elif volatile and position < len(operands):
+            arrays[position] = keepable(operands[position])
+    node.saved = arrays
     if recording:
         last: Any = tuple([part.var for part in result]) if primitive.multiple else result.var
         node.vars = [*(operand.var if type(operand) is Value else None for operand in operands), last]
 
 
-def _snapshot(value: Value) -> Any:
-    data = value.data
-    return data if isinstance(data, Spec) else value.device.kernels[PRIMITIVES.copy](data)
+def keepable(operand: Any) -> Any:
+    """Return an operand's raw array for the tape: a copy, unless its memory is private."""
+    if type(operand) is not Value:
+        return operand
+    data = operand.data
+    return operand.device.namespace.copy(data) if operand.memory and not isinstance(data, Spec) else data
 
 
 def _mixed_devices(primitive: Primitive, first: Device, second: Device) -> RuntimeError:

@@ -1,4 +1,7 @@
-"""Two forms of cotangent that keep a loop of small reads and writes linear in backward."""
+"""The forms of cotangent that are not plain arrays. None of them has a shape.
+
+The first two keep a loop of small reads and writes linear in backward.
+"""
 
 from __future__ import annotations
 
@@ -28,3 +31,15 @@ class Owned:
 
     def __init__(self, array: Any) -> None:
         self.array = array
+
+
+class Terms(list[Any]):
+    """Small arrays that are still to be added up, which one call does faster than a call for each."""
+
+    shape = None
+
+
+class Several(dict[int, Any]):
+    """The cotangents of those results of an operation that have one, by position."""
+
+    shape = None

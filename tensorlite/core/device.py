@@ -32,32 +32,24 @@ class Executable(Protocol):
         """
 
 
-class Kernels(dict["Primitive", Kernel]):
-    """A device's kernel for each primitive. One that has none runs as its decomposition."""
-
-    def __init__(self, device_name: str) -> None:
-        self.device_name = device_name
-        self.namespace = SimpleNamespace()
-
-    def register(self, primitive: Primitive, kernel: Kernel) -> None:
-        self[primitive] = kernel
-        setattr(self.namespace, primitive.name, kernel)
-
-    def __missing__(self, primitive: Primitive) -> Kernel:
-        if primitive.decompose is None:
-            raise NotImplementedError(f"{primitive.name} has no kernel on {self.device_name}")
-        return partial(primitive.decompose, self.namespace)
-
-
 class Device(ABC):
-    """A place where arrays live and kernels run. As a `with` block, it receives new Tensors."""
+    """A place where arrays live and kernels run. As a `with` block, it receives new Tensors.
+
+    `kernels` holds functions of raw arrays by primitive name. A primitive without one runs as its decomposition.
+    """
 
     def __init__(self, name: str, kernels: Mapping[str, Kernel]) -> None:
         self.name = name
-        self.kernels = Kernels(name)
+        self.kernels: dict[Primitive, Kernel] = {}
+        self.namespace = SimpleNamespace()
+        """The kernels by name, which is what rules get as `xp` when they run on raw arrays."""
         for primitive in vars(PRIMITIVES).values():
             if primitive.name in kernels or primitive.decompose:
-                self.kernels.register(primitive, kernels.get(primitive.name) or self.kernels[primitive])
+                self.register(primitive, kernels.get(primitive.name) or partial(primitive.decompose, self.namespace))
+
+    def register(self, primitive: Primitive, kernel: Kernel) -> None:
+        self.kernels[primitive] = kernel
+        setattr(self.namespace, primitive.name, kernel)
 
     @abstractmethod
     def from_host(self, array: np.ndarray) -> Any:

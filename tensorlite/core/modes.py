@@ -19,7 +19,7 @@ class Mode:
 
     __slots__ = ("device", "outer", "recorder", "taping")
 
-    def __init__(self, taping: bool, recorder: Any, device: Device | None, outer: Mode | None) -> None:
+    def __init__(self, taping: bool, recorder: Any, device: Device | None, outer: Any) -> None:
         self.taping = taping
         self.recorder = recorder
         self.device = device
@@ -33,19 +33,24 @@ current = _MODE.get
 class using:
     """A block in which some fields of the mode differ. It holds no state, so threads can share one."""
 
-    __slots__ = ("changes",)
+    __slots__ = ("device", "recorder", "taping")
 
-    def __init__(self, **changes: Any) -> None:
-        self.changes = changes
+    def __init__(self, *, taping: Any = ..., recorder: Any = ..., device: Any = ...) -> None:
+        self.taping = taping
+        self.recorder = recorder
+        self.device = device
 
     def __enter__(self) -> None:
-        mode, get = current(), self.changes.get
-        _MODE.set(Mode(get("taping", mode.taping), get("recorder", mode.recorder), get("device", mode.device), mode))
+        mode = current()
+        taping = mode.taping if self.taping is ... else self.taping
+        recorder = mode.recorder if self.recorder is ... else self.recorder
+        _MODE.set(Mode(taping, recorder, mode.device if self.device is ... else self.device, mode))
 
-    def __exit__(self, *error: object) -> None:
-        outer = current().outer
-        assert outer is not None
-        _MODE.set(outer)
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
+        _MODE.set(current().outer)
+
+
+TAPED, UNTAPED = using(taping=True), using(taping=False)
 
 
 class no_grad(using):
@@ -62,10 +67,7 @@ class no_grad(using):
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)
         def untaped(*args: P.args, **kwargs: P.kwargs) -> R:
-            with _UNTAPED:
+            with UNTAPED:
                 return function(*args, **kwargs)
 
         return untaped
-
-
-_UNTAPED = using(taping=False)

@@ -27,6 +27,8 @@ class Primitive:
             sentence says why there is no such rule.
         decompose: `decompose(xp, *operands, **params)` computes the result from other primitives.
         view: For a result that aliases the first operand, `view(layout, **params)` returns its layout.
+        pointwise: Each element of the result depends on the operands' elements at that position alone, and each
+            rule returns the result's shape and dtype.
         multiple: The result is a tuple.
         discrete: The result may have a dtype that carries no gradient, even when an operand has one.
         fallible: It can raise for some values, so it runs even where its result is unused.
@@ -42,6 +44,7 @@ class Primitive:
         batch: Rule | str,
         decompose: Rule | None = None,
         view: Callable[..., Layout | None] | None = None,
+        pointwise: bool = False,
         multiple: bool = False,
         discrete: bool = False,
         fallible: bool = False,
@@ -55,6 +58,7 @@ class Primitive:
         self.batch = batch
         self.decompose = decompose
         self.view = view
+        self.pointwise = pointwise
         self.multiple = multiple
         self.discrete = discrete
         self.fallible = fallible

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 class Var(Spec):
     """A value in a program. Its layout is known for inputs only."""
 
-    __slots__ = ("device", "scope")
+    __slots__ = ("device", "scope", "varies")
 
     def __init__(self, like: Any, device: Device, scope: Any = None, *, is_input: bool = False) -> None:
         super().__init__(like.shape, like.dtype, layout_of(like) if is_input else None)
         self.device = device
         self.scope = scope
+        self.varies = is_input
+        """Whether it depends on an input, of its own program or of one around that."""
 
 
 class Instruction(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorlite.core.apply import wrap
+from tensorlite.core.apply import keepable, wrap
 from tensorlite.core.device import Device
 from tensorlite.core.errors import user_line
 from tensorlite.core.layout import Layout
@@ -13,7 +13,7 @@ from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.sizes import names_in, typical
-from tensorlite.core.value import PRIMITIVES, SHARED, Spec, Value, layout_of
+from tensorlite.core.value import SHARED, Spec, Value, layout_of
 
 
 class Scope:
@@ -55,8 +55,8 @@ class Recorder:
         return type(value) is Value and value.var is not None and value.var.scope is self.scope
 
     def is_variable(self, value: Value) -> bool:
-        """Say whether `value` came from this recording or from one around it."""
-        return value.var is not None and value.var.scope.outermost is self.scope.outermost
+        """Say whether `value` depends on an input of this recording, or of one around it."""
+        return value.var is not None and value.var.varies and value.var.scope.outermost is self.scope.outermost
 
     def var_for(self, value: Value) -> Var:
         if value.var is not None and value.var.scope is self.scope:
@@ -66,8 +66,9 @@ class Recorder:
         if self.outer is None and self.is_variable(value):
             self.object("it uses a Tensor that was made inside `vmap` and not returned from it")
         var = Var(value.data, value.device, self.scope)
+        var.varies = self.is_variable(value)
         if value.memory == SHARED:  # Each use may find other values there.
-            value = Value(value.device.kernels[PRIMITIVES.copy](value.data), value.device, value.node, value.var)
+            value = Value(keepable(value), value.device, value.node, value.var)
         else:
             self._constant_vars[id(value)] = var
         self.constants[var] = value
@@ -101,8 +102,10 @@ class Recorder:
             raise
         result = wrap(primitive, operands, data, params, device)
         values = result if primitive.multiple else (result,)
+        varies = not known or any(type(argument) is Var and argument.varies for argument in arguments)
         for value in values:
             value.var = Var(value.data, value.device, self.scope)
+            value.var.varies = varies
         self.instructions.append(Instruction(primitive, arguments, params, tuple([v.var for v in values]), taped))
         return result
 

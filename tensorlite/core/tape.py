@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import lru_cache
+from inspect import CO_VARARGS
+from typing import TYPE_CHECKING, Any
 
 from tensorlite.core.dtypes import DType, is_inexact
 from tensorlite.core.sizes import Shape
@@ -65,39 +66,34 @@ def can_flow(*nodes: Node | None, effort: float = 64) -> bool:
     return False
 
 
-class Edge(NamedTuple):
-    """How one operand gets its cotangent: `rule(xp, g, *pick(saved), **keywords)`."""
+def unchanged(xp: Any, g: Any) -> Any:
+    """The rule for an operand with a slope of 1."""
+    return g
 
-    position: int
-    rule: Callable[..., Any]
-    pick: Callable[[Any], Sequence[Any]]
-    keywords: tuple[str, ...]
+
+Pull = Callable[[Any, Any, Any, Node, Any, bool], Any] | None
+"""`pull(xp, g, saved, node, position, owned)` calls a rule with the arguments that it names. None is `unchanged`."""
 
 
 class Derivative:
     """What backward needs of one primitive, given which of its operands want a gradient."""
 
-    __slots__ = ("edges", "keep", "kept", "primitive", "reusable")
+    __slots__ = ("edges", "is_plain", "is_pointwise", "keeps", "primitive", "reusable")
 
-    def __init__(self, primitive: Primitive | None, edges: Sequence[Edge], kept: Sequence[int]) -> None:
+    def __init__(self, primitive: Primitive | None, edges: Sequence[tuple[int, Pull]], keeps: Sequence[bool]) -> None:
         self.primitive = primitive
         self.edges = edges
-        self.kept = kept
-        """The positions to save, among the operands and then the result."""
-        self.keep = _picker(kept)
+        """For each such operand, its position and how to get its cotangent."""
+        self.keeps = keeps
+        """Whether to save each operand, and then the result."""
+        self.is_plain = bool(edges) and edges[0][0] != ALL_OPERANDS
+        self.is_pointwise = primitive is not None and primitive.pointwise
         self.reusable = primitive is None or primitive.view is not None
         """Backward leaves such a node whole, so that a view of a parameter can serve many steps."""
 
 
-def _picker(positions: Sequence[int]) -> Callable[[Any], Sequence[Any]]:
-    """Return a function that takes these positions of a sequence, always as a sequence."""
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
-
-
-class Derivatives(dict[Any, Derivative]):
-    """A primitive's Derivative for each tuple of flags that say which operands want a gradient.
+class Derivatives:
+    """A primitive's Derivative for each choice of the operands that want a gradient.
 
     A rule is `rule(xp, g, ...)`, where `xp` holds the primitives by name and `g` is the result's cotangent.
     Its other positional parameters name the operands that it reads, or `out`: only those are saved. Its
@@ -107,49 +103,60 @@ class Derivatives(dict[Any, Derivative]):
     - `position`, that operand's position;
     - `owned`, true if nothing else can see `g`. Rules run from the last operand to the first.
 
-    A single rule for all operands takes `wanted`, the flags, and returns a list of cotangents.
+    A single rule for all operands takes `wanted`, a flag for each, and returns a list of cotangents.
     """
 
     def __init__(self, primitive: Primitive) -> None:
         self.primitive = primitive
+        self.known: list[Any] = [None] * 32
+        """What `find` has returned for up to four operands. Longer lists are seldom seen twice."""
 
-    def __missing__(self, wanted: tuple[bool, ...]) -> Derivative:
+    def find(self, wanted: int) -> Derivative:
+        """Return the Derivative for a bit mask, lowest operand first, in which a further bit marks the end."""
+        if wanted < len(self.known) and self.known[wanted]:
+            return self.known[wanted]
         vjp: Any = self.primitive.vjp
-        count = len(wanted)
+        count = wanted.bit_length() - 1
+        flags = f"{wanted:b}"[:0:-1]
         if callable(vjp):
             rules = [(ALL_OPERANDS, vjp)]
         else:
-            rules = [(at, vjp[min(at, len(vjp) - 1)]) for at in reversed(range(count)) if wanted[at]]
+            rules = [(at, vjp[min(at, len(vjp) - 1)]) for at in reversed(range(count)) if flags[at] == "1"]
         reads = [self._reads(rule, count) for _, rule in rules]
-        kept = sorted({position for positions in reads for position in positions})
-        slots = {position: slot for slot, position in enumerate(kept)}
-        edges = [
-            Edge(at, rule, _picker([slots[position] for position in positions]), _keywords(rule))
-            for (at, rule), positions in zip(rules, reads, strict=True)
-        ]
-        derivative = Derivative(self.primitive, edges, kept)
-        if count <= 8:  # Longer lists are seldom seen twice, and would pile up here.
-            self[wanted] = derivative
+        kept = {position for positions in reads for position in positions}
+        edges = [(at, _puller(rule, tuple(positions))) for (at, rule), positions in zip(rules, reads, strict=True)]
+        derivative = Derivative(self.primitive, edges, tuple([position in kept for position in range(count + 1)]))
+        if wanted < len(self.known):
+            self.known[wanted] = derivative
         return derivative
 
     def _reads(self, rule: Callable[..., Any], count: int) -> list[int]:
         code, names = rule.__code__, self.primitive.operands
         reads = [count if name == "out" else names.index(name) for name in code.co_varnames[2 : code.co_argcount]]
-        if code.co_flags & _TAKES_STAR:
+        if code.co_flags & CO_VARARGS:
             reads += range(len(names) - 1, count)
         return reads
 
 
-ALL_OPERANDS = -1
-_TAKES_STAR = 0x04
+_PROVIDED = {"like": "node.parents[position]", "position": "position", "wanted": "position", "owned": "owned"}
 
 
-def _keywords(rule: Callable[..., Any]) -> tuple[str, ...]:
+@lru_cache(maxsize=1024)
+def _puller(rule: Callable[..., Any], positions: tuple[int, ...]) -> Any:
+    """Write out the call of a rule, since unpacking arguments with stars costs half as much as a small kernel."""
+    if rule is unchanged:
+        return None
     code = rule.__code__
-    return code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    arguments = [f"saved[{position}]" for position in positions]
+    arguments += [f"{name}={_PROVIDED.get(name, f'node.params[{name!r}]')}" for name in keywords]
+    return eval(f"lambda xp, g, saved, node, position, owned: rule(xp, g, {', '.join(arguments)})", {"rule": rule})
 
 
-IDENTITY = Derivative(None, [Edge(0, lambda xp, g: g, _picker(()), ())], ())
+ALL_OPERANDS = -1
+"""The position in the one edge of a rule for all operands, which gets the flags in place of a position."""
+
+IDENTITY = Derivative(None, [(0, None)], ())
 """Passes a cotangent on as it is."""
 
 DEAD_END = Derivative(None, (), ())

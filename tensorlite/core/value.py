@@ -91,6 +91,11 @@ class Value:
     def ndim(self) -> int:
         return self.data.ndim
 
+    @property
+    def mT(self) -> Value:
+        rank = self.ndim
+        return PRIMITIVES.permute(self, axes=(*range(rank - 2), rank - 1, rank - 2))
+
     def with_node(self, node: Node | None) -> Value:
         """Return the same value at another place on the tape. A recorded program sees no difference."""
         return Value(self.data, self.device, node, self.var, self.memory)

@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from sys import getrefcount
 from typing import Any
 
-from tensorlite.core.modes import no_grad
+from tensorlite.core.modes import UNTAPED
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import PRIVATE, Value
 from tensorlite.primitives.indexing import accumulate, assign
-
-_UNTAPED = no_grad()
 
 
 def run(instruction: Instruction, operands: list[Any], **options: Any) -> Any:
@@ -32,7 +30,7 @@ def replay(program: Program, inputs: Sequence[Value], step: Callable[..., Any] =
         if instruction.taped:
             result = step(instruction, operands, **options)
         else:
-            with _UNTAPED:
+            with UNTAPED:
                 result = step(instruction, operands, **options)
         values.update(zip(instruction.results, result if instruction.primitive.multiple else (result,), strict=True))
         del result

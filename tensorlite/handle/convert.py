@@ -31,6 +31,13 @@ def operands(*items: Any) -> list[Any]:
     return [operand(item, device) for item in items]
 
 
+def leading(x: Any, y: Any) -> Any:
+    """Return the first of two operands, as a Value if Python's own arithmetic would take the pair for numbers."""
+    if type(x) is not Value and (type(y) is not Value or type(x) is complex):
+        return as_value(x, dtypes.result_type(x, y), getattr(y, "device", None))
+    return x
+
+
 def device_of(items: Sequence[Any]) -> Device | None:
     for item in items:
         if isinstance(item, Handle):

@@ -11,7 +11,7 @@ import numpy as np
 from tensorlite.autograd.backward import backpropagate
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import TAPED, UNTAPED, current
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import can_flow, new_node
 from tensorlite.core.value import PRIVATE, SHARED, Spec, Value
@@ -116,9 +116,8 @@ def backward(
     if recorder is not None:
         _check_recordable(recorder, output, create_graph)
     retain = create_graph if retain_graph is None else retain_graph
-    found = backpropagate(seeds, retain_graph=retain, create_graph=create_graph)
-
-    with using(taping=create_graph):
+    with TAPED if create_graph else UNTAPED:
+        found = backpropagate(seeds, retain_graph=retain)
         # All sums first, so that an error or an interrupt on the way leaves every .grad as it was.
         totals = []
         while found:

@@ -191,11 +191,18 @@ def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
         selection = select(value_of(target), index)
     steps, indices = selection.steps, [stable(each) for each in selection.indices]
     if type(values) is Value and values.data.ndim:
+        if values.ndim > 1 and _covers(index, value_of(target).ndim):
+            raise TypeError(f"assignment through a boolean mask needs a number or a vector, not shape {values.shape}")
         values = _lined_up(values, region(value_of(target), indices, tuple(steps)).shape, selection)
     if items is not None and all(item is ... or same(item, _WHOLE) for item in items):
         spell_out(items, value_of(target).ndim)  # Raises if there are too many.
         steps = []
     write(target, values, steps, indices, how)
+
+
+def _covers(index: Any, ndim: int) -> bool:
+    """Say whether an index is one boolean mask over all `ndim` axes."""
+    return (type(index) is bool or getattr(index, "dtype", None) == np.bool_) and np.ndim(index) == ndim
 
 
 def _lined_up(values: Value, shape: tuple[Any, ...], selection: Selection) -> Value:

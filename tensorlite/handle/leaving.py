@@ -68,7 +68,7 @@ def share(handle: Handle, how: str) -> np.ndarray:
                 return np.array(value_of(handle).data)
             drop_views(root)
             memory = root._value.data if is_exclusive(root) else copy(root._value).data
-            root._value = Value(np.asarray(memory), root._value.device, root._value.node, root._value.var, SHARED)
+            root._value = Value(np.asarray(memory), root._value.device, root._value.node, None, SHARED)
         array = root._value.data
         for primitive, params in view.steps if view else ():
             if primitive is real or primitive is imag:

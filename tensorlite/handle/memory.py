@@ -13,8 +13,9 @@ from enum import Enum
 from sys import getrefcount
 from typing import Any
 
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import TAPED, UNTAPED, current, using
 from tensorlite.core.primitive import Primitive
+from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import PRIVATE, SHARED, WINDOW, Spec, Value, layout_of
 from tensorlite.primitives.indexing import assign, gather
@@ -25,8 +26,6 @@ Step = tuple[Primitive, dict[str, Any]]
 """A view primitive and its params; or `real` or `imag`; or `gather` with its 0-d `indices`."""
 
 Route = tuple["Route", Step] | None
-
-_TAPED, _UNTAPED = using(taping=True), using(taping=False)
 
 
 class Cut(Enum):
@@ -77,7 +76,7 @@ class Handle:
     def _refresh(self) -> Value:
         view = self._memory
         # On the tape even under no_grad, because later code may use the cached Value.
-        with _TAPED:
+        with TAPED:
             value = follow(detach(view.root._value) if view.cut else view.root._value, view.steps)
         _cache(self, value)
         return value
@@ -103,7 +102,7 @@ def is_leaf(handle: Handle) -> bool:
 
 def follow(value: Value, steps: Sequence[Step]) -> Value:
     for primitive, params in steps:
-        value = gather(value, *params["indices"]) if primitive is gather else primitive(value, **params)
+        value = gather(value, *params["indices"]) if primitive is gather else apply_unary(primitive, value, params)
     return value
 
 
@@ -236,7 +235,7 @@ def write(
         if taped:
             new = _put(base, steps, source, indices, how, shared or exclusive)
         else:
-            with _UNTAPED:
+            with UNTAPED:
                 new = _put(base, steps, source, indices, how, shared or exclusive)
     new.memory = SHARED if shared else PRIVATE
     if leaf:

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlite.core import dtypes
-from tensorlite.core.apply import apply
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import NUMBERS, DType
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.sizes import Shape
+from tensorlite.core.shortcuts import apply_binary, apply_unary
+from tensorlite.core.sizes import Shape, Size
 from tensorlite.core.value import PRIVATE, Value
 from tensorlite.handle import gradients, indexing, printing
-from tensorlite.handle.convert import as_value, operand
+from tensorlite.handle.convert import as_value, leading, operand
 from tensorlite.handle.habits import is_being_called
 from tensorlite.handle.inplace import deliver
 from tensorlite.handle.leaving import decide, peek, refuse_dropping, share
 from tensorlite.handle.memory import Cut, Handle, Root, Step, View, follow, is_leaf, is_scalar, link, root_of, value_of
-from tensorlite.handle.table import FUNCTIONS
+from tensorlite.handle.table import FUNCTIONS, call
 from tensorlite.primitives import pointwise as P
 from tensorlite.primitives import shapes
 from tensorlite.primitives.indexing import gather
@@ -32,7 +32,50 @@ ArrayLike = Any
 """A Tensor, an ndarray, a number, or nested lists of them."""
 Axis = int | Sequence[int] | None
 
+Operator = Callable[["Tensor", ArrayLike], "Tensor"]
+
 _new = object.__new__
+
+
+def _other(other: Any, mine: Value) -> Any:
+    """Return an operator's other operand, or NotImplemented for an object that is not array-like."""
+    if isinstance(other, list | tuple | range | int | float | complex | Size) or (
+        hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
+    ):
+        return operand(other, mine.device)
+    return NotImplemented
+
+
+def _operators(primitive: Primitive) -> tuple[Operator, Operator, Operator]:
+    """Return the methods for `x + y`, `y + x` and `x += y`."""
+
+    def plain(self: Tensor, other: Any) -> Tensor:
+        mine = self._value or self._refresh()
+        if isinstance(other, Handle):
+            other = other._value or other._refresh()
+        elif type(other) not in NUMBERS and (other := _other(other, mine)) is NotImplemented:
+            return other
+        result = _new(Tensor)
+        result._value = apply_binary(primitive, mine, other)
+        result._memory = result._grad = None
+        return result
+
+    def reflected(self: Tensor, other: Any) -> Tensor:
+        mine = self._value or self._refresh()
+        if type(other) is not float and type(other) is not int:
+            if (other := _other(other, mine)) is NotImplemented:
+                return other
+            other = leading(other, mine)
+        return wrap(apply_binary(primitive, other, mine))
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        result = plain(self, other)
+        if result is NotImplemented or is_scalar(self):
+            return result
+        deliver(self, result._value, primitive.name)
+        return self
+
+    return plain, reflected, in_place
 
 
 class Tensor(Handle):
@@ -256,8 +299,9 @@ class Tensor(Handle):
         try:
             items = (index,) if type(index) is int else indexing.basic(index)
             if items is not None:
-                steps = [(shapes.subscript, {"index": items})]
-                value = apply(shapes.subscript, array, index=items)
+                params: dict[str, Any] = {"index": items}
+                steps = [(shapes.subscript, params)]
+                value = apply_unary(shapes.subscript, array, params)
             else:
                 selection = indexing.select(array, index)
                 steps = selection.steps + [(gather, {"indices": selection.indices})] * bool(selection.indices)
@@ -310,145 +354,38 @@ class Tensor(Handle):
 
     # Operators
 
-    def __add__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.add, self, other)
-
-    def __radd__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.add, self, other, True)
-
-    def __iadd__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.add, self, other)
-
-    def __sub__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.subtract, self, other)
-
-    def __rsub__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.subtract, self, other, True)
-
-    def __isub__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.subtract, self, other)
-
-    def __mul__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.multiply, self, other)
-
-    def __rmul__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.multiply, self, other, True)
-
-    def __imul__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.multiply, self, other)
-
-    def __truediv__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.divide, self, other)
-
-    def __rtruediv__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.divide, self, other, True)
-
-    def __itruediv__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.divide, self, other)
-
-    def __floordiv__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.floor_divide, self, other)
-
-    def __rfloordiv__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.floor_divide, self, other, True)
-
-    def __ifloordiv__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.floor_divide, self, other)
-
-    def __mod__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.remainder, self, other)
-
-    def __rmod__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.remainder, self, other, True)
-
-    def __imod__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.remainder, self, other)
+    __add__, __radd__, __iadd__ = _operators(P.add)
+    __sub__, __rsub__, __isub__ = _operators(P.subtract)
+    __mul__, __rmul__, __imul__ = _operators(P.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(P.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(P.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(P.remainder)
+    __and__, __rand__, __iand__ = _operators(P.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(P.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(P.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(P.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(P.right_shift)
+    _power, __rpow__, __ipow__ = _operators(P.power)
+    __eq__, __ne__ = _operators(P.equal)[0], _operators(P.not_equal)[0]  # type: ignore[assignment]
+    __lt__, __le__ = _operators(P.less)[0], _operators(P.less_equal)[0]
+    __gt__, __ge__ = _operators(P.greater)[0], _operators(P.greater_equal)[0]
 
     def __pow__(self, other: ArrayLike) -> Tensor:
         if type(other) is int and other == 2:
-            return wrap(apply(P.square, self._value or self._refresh()))
-        return _binary(P.power, self, other)
-
-    def __rpow__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.power, self, other, True)
-
-    def __ipow__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.power, self, other)
-
-    def __and__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.bitwise_and, self, other)
-
-    def __rand__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.bitwise_and, self, other, True)
-
-    def __iand__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.bitwise_and, self, other)
-
-    def __or__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.bitwise_or, self, other)
-
-    def __ror__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.bitwise_or, self, other, True)
-
-    def __ior__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.bitwise_or, self, other)
-
-    def __xor__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.bitwise_xor, self, other)
-
-    def __rxor__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.bitwise_xor, self, other, True)
-
-    def __ixor__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.bitwise_xor, self, other)
-
-    def __lshift__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.left_shift, self, other)
-
-    def __rlshift__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.left_shift, self, other, True)
-
-    def __ilshift__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.left_shift, self, other)
-
-    def __rshift__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.right_shift, self, other)
-
-    def __rrshift__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.right_shift, self, other, True)
-
-    def __irshift__(self, other: ArrayLike) -> Tensor:
-        return _in_place(P.right_shift, self, other)
-
-    def __eq__(self, other: ArrayLike) -> Tensor:  # type: ignore[override]
-        return _binary(P.equal, self, other)
-
-    def __ne__(self, other: ArrayLike) -> Tensor:  # type: ignore[override]
-        return _binary(P.not_equal, self, other)
-
-    def __lt__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.less, self, other)
-
-    def __le__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.less_equal, self, other)
-
-    def __gt__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.greater, self, other)
-
-    def __ge__(self, other: ArrayLike) -> Tensor:
-        return _binary(P.greater_equal, self, other)
+            return wrap(apply_unary(P.square, self._value or self._refresh()))
+        return self._power(other)
 
     def __neg__(self) -> Tensor:
-        return wrap(apply(P.negative, self._value or self._refresh()))
+        return wrap(apply_unary(P.negative, self._value or self._refresh()))
 
     def __pos__(self) -> Tensor:
-        return wrap(apply(P.positive, self._value or self._refresh()))
+        return wrap(apply_unary(P.positive, self._value or self._refresh()))
 
     def __abs__(self) -> Tensor:
-        return wrap(apply(P.absolute, self._value or self._refresh()))
+        return wrap(apply_unary(P.absolute, self._value or self._refresh()))
 
     def __invert__(self) -> Tensor:
-        return wrap(apply(P.invert, self._value or self._refresh()))
+        return wrap(apply_unary(P.invert, self._value or self._refresh()))
 
     def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
@@ -519,59 +456,59 @@ class Tensor(Handle):
 
     def sum(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the sum along `axis`, as `tl.sum` does."""
-        return FUNCTIONS[np.sum](self, axis, *args, **kwargs)
+        return _along(np.sum, self, axis, args, kwargs)
 
     def prod(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the product along `axis`, as `tl.prod` does."""
-        return FUNCTIONS[np.prod](self, axis, *args, **kwargs)
+        return _along(np.prod, self, axis, args, kwargs)
 
     def mean(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the mean along `axis`, as `tl.mean` does."""
-        return FUNCTIONS[np.mean](self, axis, *args, **kwargs)
+        return _along(np.mean, self, axis, args, kwargs)
 
     def var(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the variance along `axis`, as `tl.var` does."""
-        return FUNCTIONS[np.var](self, axis, *args, **kwargs)
+        return _along(np.var, self, axis, args, kwargs)
 
     def std(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the standard deviation along `axis`, as `tl.std` does."""
-        return FUNCTIONS[np.std](self, axis, *args, **kwargs)
+        return _along(np.std, self, axis, args, kwargs)
 
     def max(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the largest element along `axis`, as `tl.max` does."""
-        return FUNCTIONS[np.max](self, axis, *args, **kwargs)
+        return _along(np.max, self, axis, args, kwargs)
 
     def min(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the smallest element along `axis`, as `tl.min` does."""
-        return FUNCTIONS[np.min](self, axis, *args, **kwargs)
+        return _along(np.min, self, axis, args, kwargs)
 
     def argmax(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the position of the largest element along `axis`, as `tl.argmax` does."""
-        return FUNCTIONS[np.argmax](self, axis, *args, **kwargs)
+        return _along(np.argmax, self, axis, args, kwargs)
 
     def argmin(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the position of the smallest element along `axis`, as `tl.argmin` does."""
-        return FUNCTIONS[np.argmin](self, axis, *args, **kwargs)
+        return _along(np.argmin, self, axis, args, kwargs)
 
     def any(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return whether any element is true along `axis`, as `tl.any` does."""
-        return FUNCTIONS[np.any](self, axis, *args, **kwargs)
+        return _along(np.any, self, axis, args, kwargs)
 
     def all(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return whether all elements are true along `axis`, as `tl.all` does."""
-        return FUNCTIONS[np.all](self, axis, *args, **kwargs)
+        return _along(np.all, self, axis, args, kwargs)
 
     def cumsum(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the running sum along `axis`, as `tl.cumsum` does."""
-        return FUNCTIONS[np.cumsum](self, axis, *args, **kwargs)
+        return _along(np.cumsum, self, axis, args, kwargs)
 
     def cumprod(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
         """Return the running product along `axis`, as `tl.cumprod` does."""
-        return FUNCTIONS[np.cumprod](self, axis, *args, **kwargs)
+        return _along(np.cumprod, self, axis, args, kwargs)
 
     def squeeze(self, axis: Axis = None, **kwargs: Any) -> Tensor:
         """Return a view without axes of length 1."""
-        return FUNCTIONS[np.squeeze](self, axis, **kwargs)
+        return _along(np.squeeze, self, axis, (), kwargs)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """Return a view with two axes exchanged."""
@@ -651,33 +588,9 @@ def view_of(parent: Handle, *steps: Step, writeable: bool = True) -> Tensor:
     return linked(follow(parent._value or parent._refresh(), steps), parent, steps, None, writeable)
 
 
-def _other(other: Any, device: Device) -> Any:
-    """Return an operator's other operand, or NotImplemented for an object that is not array-like."""
-    if isinstance(other, list | tuple | range | int | float | complex) or (
-        hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
-    ):
-        return operand(other, device)
-    return NotImplemented
-
-
-def _binary(primitive: Primitive, tensor: Tensor, other: Any, reflected: bool = False) -> Tensor:
-    mine = tensor._value or tensor._refresh()
-    if isinstance(other, Handle):
-        other = other._value or other._refresh()
-    elif type(other) not in NUMBERS and (other := _other(other, mine.device)) is NotImplemented:
-        return other
-    result = _new(Tensor)
-    result._value = apply(primitive, other, mine) if reflected else apply(primitive, mine, other)
-    result._memory = result._grad = None
-    return result
-
-
-def _in_place(primitive: Primitive, tensor: Tensor, other: Any) -> Tensor:
-    result = _binary(primitive, tensor, other)
-    if result is NotImplemented or is_scalar(tensor):
-        return result
-    deliver(tensor, result._value, primitive.name)
-    return tensor
+def _along(function: Any, tensor: Tensor, axis: Axis, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
+    ours = FUNCTIONS[function]
+    return call(ours, (tensor, axis, *args), kwargs) if args or kwargs else ours(tensor, axis)
 
 
 def _unpickle(kind: type[Tensor], data: Any, device: Device, leaf: bool, grad: Tensor | None) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import value_of
@@ -25,7 +26,7 @@ def _floating(input: ArrayLike) -> Tensor:
 
 def relu(input: ArrayLike) -> Tensor:
     """Return `maximum(input, 0)`, with a slope of 0 at 0."""
-    return wrap(pointwise.relu(as_value(input)))
+    return wrap(apply_unary(pointwise.relu, as_value(input)))
 
 
 def sigmoid(input: ArrayLike) -> Tensor:

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorlite.core import dtypes
+from tensorlite.core.shortcuts import apply_binary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, device_of
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
-from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.elementwise import multiply
 from tensorlite.ops.shapes import ndim, ravel, reshape, transpose
@@ -26,25 +27,27 @@ __all__ = ["dot", "inner", "matmul", "outer", "tensordot"]
 
 def _product(x: Value, y: Value, dtype: Any) -> Value:
     left, right = x.data.shape, y.data.shape
-    if not left or not right or not same(left[-1], right[-2:][0]):
+    if not left or not right or not same(left[-1], right[-2 if len(right) > 1 else 0]):
         problem = (
             "the inner sizes differ" if left and right else "both need at least one axis; * multiplies by a scalar"
         )
         raise ValueError(f"matmul of shapes {left} and {right}: {problem}")
-    if dtype is not None or x.data.dtype != y.data.dtype:
+    if dtype is not None or x.data.dtype is not y.data.dtype:
         dtype = np.result_type(x.dtype, y.dtype) if dtype is None else dtypes.checked(dtype)
         x, y = as_dtype(x, dtype), as_dtype(y, dtype)
     if len(left) > 1 and len(right) > 1:
-        return products.matmul(x, y)
+        return apply_binary(products.matmul, x, y)
     x = shapes.reshape(x, shape=(1, *left)) if len(left) == 1 else x
     y = shapes.reshape(y, shape=(*right, 1)) if len(right) == 1 else y
-    result = products.matmul(x, y)
+    result = apply_binary(products.matmul, x, y)
     return shapes.reshape(result, shape=result.shape[:-2] + left[-2:-1] + right[1:][-1:])
 
 
 @implements(np.matmul)
 def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, *, dtype: Any = None) -> Tensor:
     """Return the product of two matrices, of vectors, or of stacks of matrices."""
+    if isinstance(x1, Tensor) and isinstance(x2, Tensor) and out is dtype is None:
+        return wrap(_product(x1._value or x1._refresh(), x2._value or x2._refresh(), None))
     device = device_of((x1, x2))
     result = _product(as_value(x1, None, device), as_value(x2, None, device), dtype)
     return into(out, result, "matmul")

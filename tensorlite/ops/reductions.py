@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tensorlite.core import dtypes
 from tensorlite.core.dtypes import DType
 from tensorlite.core.primitive import Primitive
+from tensorlite.core.shortcuts import apply_binary, apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value
@@ -33,18 +34,21 @@ __all__ = [
 ]  # fmt: skip
 
 _BOOL = np.dtype(bool)
+_ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
 def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     if axis is None:
-        return tuple(range(ndim))
+        return _ALL_AXES[ndim]
     if type(axis) is int:
         return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
-def _widened(value: Value, dtype: Any) -> Value:
-    """Cast to the dtype that NumPy sums in: the one asked for, or a whole word for small integers."""
+def _widened(value: Value, dtype: Any, out: Any) -> Value:
+    """Cast to the dtype that NumPy sums in: the one asked for, one that holds `out`'s, or a word for integers."""
+    if dtype is None and out is not None:
+        dtype = np.result_type(value.dtype, out.dtype)
     if dtype is not None:
         return as_dtype(value, dtypes.checked(dtype))
     kind = value.data.dtype.kind
@@ -61,7 +65,10 @@ def _reduce(
     initial: Any,
     where: ArrayLike,
 ) -> Tensor:
-    axes, identity = _axes(axis, value.data.ndim), getattr(np, combine.name).identity
+    axes = _axes(axis, value.data.ndim)
+    if out is None and initial is None and where is True:
+        return wrap(apply_unary(primitive, value, {"axes": axes, "keepdims": keepdims}))
+    identity = getattr(np, combine.name).identity
     start = None if initial is None else as_value(initial, value.dtype, value.device)
     if where is not True:
         if identity is None and start is None:
@@ -75,7 +82,7 @@ def _reduce(
     else:
         result = primitive(value, axes=axes, keepdims=bool(keepdims))
         result = result if start is None else combine(result, start)
-    return wrap(result) if out is None else into(out, result, primitive.name, "unsafe")
+    return into(out, result, primitive.name, "unsafe")
 
 
 @implements(np.sum)
@@ -89,7 +96,9 @@ def sum(
     where: ArrayLike = True,
 ) -> Tensor:
     """Return the sum along `axis`, or of all elements."""
-    return _reduce(reductions.sum, pointwise.add, _widened(as_value(a), dtype), axis, out, keepdims, initial, where)
+    return _reduce(
+        reductions.sum, pointwise.add, _widened(as_value(a), dtype, out), axis, out, keepdims, initial, where
+    )
 
 
 @implements(np.prod)
@@ -103,7 +112,7 @@ def prod(
     where: ArrayLike = True,
 ) -> Tensor:
     """Return the product along `axis`, or of all elements."""
-    value = _widened(as_value(a), dtype)
+    value = _widened(as_value(a), dtype, out)
     return _reduce(reductions.prod, pointwise.multiply, value, axis, out, keepdims, initial, where)
 
 
@@ -159,7 +168,7 @@ def argmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: 
 
 
 def _running(primitive: Primitive, a: ArrayLike, axis: int | None, dtype: Any, out: Any) -> Tensor:
-    value = _widened(value_of(ravel(a) if axis is None else atleast_1d(a)), dtype)
+    value = _widened(value_of(ravel(a) if axis is None else atleast_1d(a)), dtype, out)
     return into(out, primitive(value, axis=normalize_axis_index(axis or 0, value.ndim)), primitive.name, "unsafe")
 
 
@@ -220,6 +229,11 @@ def mean(
     a: ArrayLike, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Tensor:
     """Return the mean along `axis`, or of all elements."""
+    value = as_value(a)
+    data = value.data
+    if dtype is out is None and where is True and data.dtype.char in "fdFD" and type(data.size) is int and data.size:
+        total = apply_unary(reductions.sum, value, {"axes": _axes(axis, data.ndim), "keepdims": keepdims})
+        return wrap(apply_binary(pointwise.divide, total, data.size // total.data.size))
     a = as_tensor(a)
     inner, outer = _averaging_dtypes(a, dtype)
     count = _count(a, axis, keepdims, where)

@@ -56,7 +56,7 @@ def clip(
             info = np.iinfo(a.dtype)
             bound = None if (bound < info.min if limit is maximum else bound > info.max) else bound
         result = result if bound is None else limit(result, bound)
-    return into(out, value_of(positive(a) if result is a else result), "clip")
+    return into(out, value_of(positive(a) if result is a else result), "clip", broadcasts=True)
 
 
 @implements(np.round, np.around)
@@ -104,6 +104,8 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
 
 
 def _below(m: Tensor, k: int) -> Tensor:
+    if m.ndim == 0:
+        raise TypeError("a triangle needs an array with at least one axis")
     rows, columns = (arange(size, device=m.device) for size in (m.shape * 2)[-2:])
     return rows[:, None] + k >= columns
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, same, typical
 from tensorlite.core.value import PRIVATE, layout_of
 from tensorlite.handle.memory import value_of
@@ -62,16 +63,18 @@ def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     """Return the elements in another shape, as a view where their layout allows it."""
     a = as_tensor(a)
     value = value_of(a)
-    shape = _completed(as_shape(shape), value.shape)
+    if type(shape) is not tuple or not all([type(size) is int and size >= 0 for size in shape]):
+        shape = _completed(as_shape(shape), value.shape)
     if order != "C":
         if order not in ("F", "A"):
             raise ValueError(f"reshape takes the order 'C', 'F' or 'A', not {order!r}")
         if order == "F" or (layout_of(value_of(a.T)).is_contiguous and not layout_of(value).is_contiguous):
             return reshape(a.T, shape[::-1], copy=copy).T
-    result = shapes.reshape(value, shape=shape)
+    params = {"shape": shape}
+    result = apply_unary(shapes.reshape, value, params)
     flags = getattr(value.data, "flags", None)
     if (flags and flags.c_contiguous) or layout_of(value).reshape(typical(shape)) is not None:
-        return wrap_array(shapes.copy(result)) if copy else linked(result, a, [(shapes.reshape, {"shape": shape})])
+        return wrap_array(shapes.copy(result)) if copy else linked(result, a, [(shapes.reshape, params)])
     if copy is False:
         raise ValueError(f"unable to avoid a copy while reshaping {value.shape} into {shape}")
     result.memory = PRIVATE

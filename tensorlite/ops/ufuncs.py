@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from tensorlite.core import dtypes
 from tensorlite.core.apply import apply
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.primitive import Primitive
+from tensorlite.core.shortcuts import apply_binary, apply_unary
+from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
 from tensorlite.handle import indexing
-from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
+from tensorlite.handle.convert import as_dtype, as_value, device_of, leading, operands
 from tensorlite.handle.inplace import deliver
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS
@@ -22,7 +25,7 @@ from tensorlite.primitives import pointwise
 from tensorlite.primitives.indexing import accumulate
 
 
-def into(out: Any, result: Value, name: str, casting: str = "same_kind") -> Any:
+def into(out: Any, result: Value, name: str, casting: str = "same_kind", broadcasts: bool = False) -> Any:
     """Return a result as a new Tensor, or written into `out` if there is one."""
     if type(out) is tuple:
         (out,) = out
@@ -30,29 +33,60 @@ def into(out: Any, result: Value, name: str, casting: str = "same_kind") -> Any:
         return wrap(result)
     if not isinstance(out, Tensor | np.ndarray):
         raise TypeError(f"{name} needs a Tensor or an ndarray as out, not {type(out).__name__}")
+    if not broadcasts and not same(out.shape, result.shape):
+        raise ValueError(f"{name} cannot put its result of shape {result.shape} into an output of shape {out.shape}")
     deliver(as_tensor(out), result, name, casting)
     return out
 
 
-class Ufunc:
-    """One of NumPy's ufuncs, for Tensors."""
+class Ufunc(Protocol):
+    """One of NumPy's ufuncs, for Tensors. It is a function with attributes, since calling an object is slower."""
+
+    def __call__(self, *args: ArrayLike, **options: Any) -> Tensor: ...
+
+    nin: int
+    nout: int
+    identity: Any
+    reduce: Callable[..., Tensor]
+    accumulate: Callable[..., Tensor]
+    outer: Callable[..., Tensor]
+    at: Callable[..., None]
+
+
+def _define(original: np.ufunc, primitive: Primitive) -> Ufunc:
+    methods = _Methods(original, primitive)
+
+    def unary(x: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
+        if out is not None or options:
+            return methods.call((x,), out, **options)
+        return wrap(apply_unary(primitive, (x._value or x._refresh()) if isinstance(x, Tensor) else as_value(x)))
+
+    def binary(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
+        if out is not None or options:
+            return methods.call((x1, x2), out, **options)
+        x, y = operands(x1, x2)
+        return wrap(apply_binary(primitive, leading(x, y), y))
+
+    function: Any = unary if original.nin == 1 else binary
+    function.__name__ = function.__qualname__ = original.__name__
+    function.__module__ = "tensorlite"
+    function.__doc__ = f"As `numpy.{original.__name__}`, element by element, with gradients."
+    function.nin, function.nout, function.identity = original.nin, original.nout, original.identity
+    function.reduce, function.accumulate = methods.reduce, methods.accumulate
+    function.outer, function.at = methods.outer, methods.at
+    FUNCTIONS[original] = function
+    return function
+
+
+class _Methods:
+    """All that a ufunc does beyond a plain call."""
 
     def __init__(self, original: np.ufunc, primitive: Primitive) -> None:
-        self.__name__ = original.__name__
-        self.__doc__ = f"As `numpy.{original.__name__}`, element by element, with gradients."
-        self.nin, self.nout, self.identity = original.nin, original.nout, original.identity
+        self.name = original.__name__
         self._original = original
         self._primitive = primitive
-        FUNCTIONS[original] = self
 
-    def __call__(self, *args: ArrayLike, **options: Any) -> Tensor:
-        if options or len(args) != self.nin:
-            return self._with_options(args[: self.nin], *args[self.nin :], **options)
-        if len(args) == 1 and type(x := args[0]) is Tensor:
-            return wrap(apply(self._primitive, x._value or x._refresh()))
-        return wrap(apply(self._primitive, *operands(*args)))
-
-    def _with_options(
+    def call(
         self,
         args: tuple[Any, ...],
         out: Any = None,
@@ -63,24 +97,23 @@ class Ufunc:
         dtype: Any = None,
         subok: bool = True,
     ) -> Tensor:
-        if len(args) < self.nin:
-            raise TypeError(f"{self.__name__}() takes {self.nin} arrays, but got {len(args)}")
         out = out[0] if type(out) is tuple else out
         result = self._computed(args, None if dtype is None else dtypes.checked(dtype), casting)
         if where is not True:
             mask = as_value(where, None, result.device)
             if mask.dtype.kind != "b":
-                raise TypeError(f"{self.__name__} needs a boolean array as where, not {mask.dtype}")
+                raise TypeError(f"{self.name} needs a boolean array as where, not {mask.dtype}")
             if out is not None and np.can_cast(result.dtype, out.dtype, casting):
                 result = pointwise.where(mask, as_dtype(result, out.dtype), as_value(out, None, result.device))
             else:
                 result = pointwise.where(mask, result, as_value(0, result.dtype, result.device))
-        return into(out, result, self.__name__, casting)
+        return into(out, result, self.name, casting, broadcasts=True)
 
     def _computed(self, args: tuple[Any, ...], dtype: Any, casting: Any) -> Value:
         values = operands(*args)
+        values[0] = leading(values[0], values[-1])
         if dtype is not None:
-            signature = (*(None,) * self.nin, dtype)
+            signature = (*(None,) * len(args), dtype)
             kinds = (*map(dtypes.dtype_of, values), None)
             loop = self._original.resolve_dtypes(kinds, signature=signature, casting=casting)
             device = device_of(args)
@@ -93,7 +126,7 @@ class Ufunc:
     def outer(self, a: ArrayLike, b: ArrayLike, /, **options: Any) -> Tensor:
         """Apply this to every pair of an element of `a` and an element of `b`."""
         a, b = as_tensor(a), as_tensor(b)
-        return self(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+        return self.call((a.reshape(a.shape + (1,) * b.ndim), b), **options)
 
     def reduce(self, array: ArrayLike, axis: Any = 0, dtype: Any = None, out: Any = None, **options: Any) -> Tensor:
         """Combine the elements along `axis`."""
@@ -113,20 +146,10 @@ class Ufunc:
     def at(self, a: Tensor, indices: Any, b: ArrayLike = None, /) -> None:
         """Add to or subtract from `a[indices]` in place, once for each time that an index appears."""
         if self._original not in (np.add, np.subtract):
-            raise NotImplementedError(f"{self.__name__}.at is not available for Tensors; add.at and subtract.at are")
+            raise NotImplementedError(f"{self.name}.at is not available for Tensors; add.at and subtract.at are")
         target = as_tensor(a)
         change = as_tensor(b) if self._original is np.add else -as_tensor(b)
         indexing.store(target, indices, wrap(as_dtype(value_of(change.to(target.device)), target.dtype)), accumulate)
-
-    def __repr__(self) -> str:
-        return f"<ufunc '{self.__name__}'>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self.__name__,)
-
-
-def _named(name: str) -> Ufunc:
-    return UFUNCS[name]
 
 
 _RUNNING = {np.add: np.cumsum, np.multiply: np.cumprod}
@@ -139,4 +162,4 @@ _REDUCTIONS = {
     np.logical_and: np.all,
 }
 
-UFUNCS = {original.__name__: Ufunc(original, primitive) for original, primitive in pointwise.UFUNCS.items()}
+UFUNCS = {original.__name__: _define(original, primitive) for original, primitive in pointwise.UFUNCS.items()}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from tensorlite.core.cotangents import Path
 from tensorlite.core.device import Kernel
-from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import Shape
 from tensorlite.primitives.pointwise import UFUNCS
 from tensorlite.primitives.shapes import permute, subscript
@@ -46,10 +46,15 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
     def matmul(x: Any, y: Any) -> Any:
         if x.ndim > 2 and y.ndim == 2 and x.flags.c_contiguous and x.size:
             return matmul(x.reshape(-1, x.shape[-1]), y).reshape(*x.shape[:-1], y.shape[1])
-        product = x @ y
+        product = x.dot(y) if y.ndim == 2 == x.ndim and x.size < 4096 else x @ y  # `dot` has half the overhead.
         return product if product.dtype is x.dtype else product.astype(x.dtype, copy=False)
 
     kernels.update(
+        # On scalars an operator is ten times as quick as its ufunc. `convert.leading` sees that it gives an array.
+        add=operator.add,
+        subtract=operator.sub,
+        multiply=operator.mul,
+        divide=operator.truediv,
         where=xp.where,
         cast=cast,
         real=lambda x: x.real.copy("K"),
@@ -83,7 +88,7 @@ def _reductions(xp: Any) -> dict[str, Kernel]:
             dtype = x.dtype
             if dtype.kind == "V":  # In bfloat16 itself, a thousand ones add up to 256.
                 return ufunc.reduce(x.astype(xp.float32), axes, None, None, keepdims).astype(dtype)
-            return ufunc.reduce(x, axes, None if is_inexact(dtype) else dtype.type, None, keepdims)
+            return ufunc.reduce(x, axes, None if dtype.kind in "fc" else dtype.type, None, keepdims)
 
         return kernel
 
@@ -116,6 +121,9 @@ def _writes(xp: Any, views: dict[str, Kernel]) -> dict[str, Kernel]:
         def kernel(base: Any, values: Any, *indices: Any, path: Path, donate: bool = False) -> Any:
             if not donate:
                 base = xp.array(base, order="K")
+            if len(path) == 1 and not indices and path[0][0] is subscript:
+                at_basic(base, path[0][1]["index"], values)
+                return base
             index: Any = ...
             if path and not indices and path[-1][0] is subscript:
                 path, index = path[:-1], path[-1][1]["index"]

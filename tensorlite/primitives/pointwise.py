@@ -12,6 +12,7 @@ from tensorlite.core.dtypes import NUMBERS, DType, dtype_of, result_type
 from tensorlite.core.primitive import Primitive, Rule
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import broadcast_shapes, shape_of
+from tensorlite.core.tape import unchanged
 from tensorlite.core.value import Spec
 from tensorlite.primitives.shapes import with_rank
 
@@ -38,7 +39,7 @@ def pointwise(name: str, operands: str, loop: Loop, vjp: Sequence[Rule | None] |
         rank = max(len(shape_of(value)) - flag for value, flag in pairs)
         return primitive(*(with_rank(value, flag, rank) for value, flag in pairs), **params)
 
-    primitive = Primitive(name, operands, infer=infer, vjp=vjp, batch=batch, **options)
+    primitive = Primitive(name, operands, infer=infer, vjp=vjp, batch=batch, pointwise=True, **options)
     LOOPS[primitive] = loop
     return primitive
 
@@ -92,15 +93,15 @@ def _sign(xp: Any, g: Any, x: Any, out: Any) -> Any:
     return xp.imag(g * out) * 1j * xp.conjugate(out) / xp.where(xp.equal(radius, 0), 1, radius)
 
 
-add = ufunc(np.add, lambda xp, g: g, lambda xp, g: g)
-subtract = ufunc(np.subtract, lambda xp, g: g, lambda xp, g: -g)
+add = ufunc(np.add, unchanged, unchanged)
+subtract = ufunc(np.subtract, unchanged, lambda xp, g: -g)
 multiply = ufunc(np.multiply, lambda xp, g, y: g * y, lambda xp, g, x: g * x)
 divide = ufunc(np.divide, lambda xp, g, y: g / y, lambda xp, g, y, out: -g * out / y)
 floor_divide = ufunc(np.floor_divide, _flat, _flat)
-remainder = ufunc(np.remainder, lambda xp, g: g, lambda xp, g, x, y: -g * xp.floor_divide(x, y))
+remainder = ufunc(np.remainder, unchanged, lambda xp, g, x, y: -g * xp.floor_divide(x, y))
 power = ufunc(np.power, _power_base, _power_exponent)
 negative = ufunc(np.negative, lambda xp, g: -g)
-positive = ufunc(np.positive, lambda xp, g: g)
+positive = ufunc(np.positive, unchanged)
 conjugate = ufunc(np.conjugate, lambda xp, g: xp.conjugate(g))
 reciprocal = ufunc(np.reciprocal, lambda xp, g, out: -g * out * out)
 square = ufunc(np.square, lambda xp, g, x: g * (x + x))
@@ -216,14 +217,14 @@ def _part_loop(x: Any) -> tuple[DType, ...]:
     return x.dtype, np.finfo(x.dtype).dtype
 
 
-cast = pointwise("cast", "x", lambda x, dtype: (result_type(x), dtype), [lambda xp, g: g], discrete=True)
-real = pointwise("real", "x", _part_loop, [lambda xp, g: g])
+cast = pointwise("cast", "x", lambda x, dtype: (result_type(x), dtype), [unchanged], discrete=True)
+real = pointwise("real", "x", _part_loop, [unchanged])
 imag = pointwise("imag", "x", _part_loop, [lambda xp, g: g * -1j])
 make_complex = pointwise(
     "make_complex",
     "x y",
     lambda x, y: (x.dtype, y.dtype, np.result_type(x.dtype, 1j)),
-    [lambda xp, g: g, lambda xp, g: g * 1j],
+    [unchanged, lambda xp, g: g * 1j],
 )
 
 # Comparisons, logic and bits

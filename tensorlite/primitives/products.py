@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import broadcast_shapes, same
-from tensorlite.core.value import Spec, layout_of
+from tensorlite.core.value import Spec, Value, layout_of
 from tensorlite.primitives.shapes import with_rank
 
 
@@ -18,24 +18,19 @@ def _multiplied(x: Spec, y: Spec) -> Spec:
     return Spec((*broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]), x.dtype)
 
 
-def _transposed(xp: Any, x: Any) -> Any:
-    rank = x.ndim
-    return xp.permute(x, axes=(*range(rank - 2), rank - 1, rank - 2))
-
-
 def _as_matrix(xp: Any, x: Any) -> Any:
-    return x if x.ndim == 2 else xp.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+    return xp.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
 
 
 def _right_vjp(xp: Any, g: Any, x: Any, y: Any) -> Any:
-    if y.ndim == 2:
+    if y.ndim == 2 and x.ndim > 2:
         # One product sums over the stack, where a product per matrix would need memory for each.
         x, g = _as_matrix(xp, x), _as_matrix(xp, g)
-    strides = layout_of(y).strides
+    strides = layout_of(y).strides if type(y) is Value else y.strides
     if strides[-1] > strides[-2]:
         # In `x @ w.T` this lays the gradient out like `w`, which spares its optimizer a transposition.
-        return _transposed(xp, xp.matmul(_transposed(xp, g), x))
-    return xp.matmul(_transposed(xp, x), g)
+        return xp.matmul(g.mT, x).mT
+    return xp.matmul(x.mT, g)
 
 
 def _batch(size: Any, batched: Sequence[bool], x: Any, y: Any) -> Any:
@@ -47,7 +42,7 @@ matmul = Primitive(
     "matmul",
     "x y",
     infer=_multiplied,
-    vjp=[lambda xp, g, y: xp.matmul(g, _transposed(xp, y)), _right_vjp],
+    vjp=[lambda xp, g, y: xp.matmul(g, y.mT), _right_vjp],
     batch=_batch,
 )
 """Multiplies two stacks of matrices of one dtype."""

@@ -59,7 +59,7 @@ def _realign(xp: Any, reduced: Any, shape: Shape, axes: Axes) -> Any:
 
 
 def _sum_vjp(xp: Any, g: Any, *, like: Any, axes: Axes) -> Any:
-    return xp.broadcast(_realign(xp, g, like.shape, axes), shape=like.shape)
+    return xp.broadcast(_realign(xp, g, like.shape, axes) if g.ndim else g, shape=like.shape)
 
 
 def _extremum_vjp(xp: Any, g: Any, x: Any, out: Any, *, axes: Axes) -> Any:

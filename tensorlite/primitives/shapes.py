@@ -12,6 +12,7 @@ from tensorlite.core.layout import Layout, spell_out
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, same, shape_of, typical
+from tensorlite.core.tape import unchanged
 from tensorlite.core.value import Spec
 
 
@@ -117,7 +118,7 @@ broadcast = Primitive(
     "broadcast",
     "x",
     infer=_broadcasted,
-    vjp=[lambda xp, g: g],
+    vjp=[unchanged],
     batch=lambda size, batched, x, shape: broadcast(with_rank(x, True, len(shape)), shape=(size, *shape)),
     view=Layout.broadcast,
 )
@@ -133,7 +134,7 @@ copy = Primitive(
     "copy",
     "x",
     infer=lambda x, order="K": Spec(x.shape, x.dtype, kept_order(x.shape, [x]) if order == "K" else None),
-    vjp=[lambda xp, g: g],
+    vjp=[unchanged],
     batch=lambda size, batched, x, **params: copy(x, **params),
 )
 transfer = Primitive(
@@ -148,7 +149,7 @@ full = Primitive(
     "full",
     "fill",
     infer=lambda fill, shape: _broadcasted(fill, shape=shape),
-    vjp=[lambda xp, g: g],
+    vjp=[unchanged],
     batch=lambda size, batched, fill, shape: full(with_rank(fill, True, len(shape)), shape=(size, *shape)),
 )
 iota = Primitive(

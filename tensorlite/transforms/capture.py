@@ -17,13 +17,13 @@ from tensorlite.core.program import Program, Var
 from tensorlite.core.sizes import Size, names_in, substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
 from tensorlite.graph.listing import listing
-from tensorlite.graph.rewrites import specialize
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.ops.creation import as_shape
 from tensorlite.transforms.boundary import has_tensor, is_numeric, name_of, to_numpy, wrap_like
 from tensorlite.transforms.jit.recording import Flow, Recording
+from tensorlite.transforms.jit.tracer import Tracer
 from tensorlite.transforms.routine import Routine
 
 _MOST_SIZES = 64
@@ -60,8 +60,6 @@ def capture(f: Callable[..., Any], *examples: Any) -> Graph:
     Python values are fixed as they are now. Tensors that `f` reaches, such as weights, stay connected: the graph
     reads them, and writes what `f` would, at each call. Capturing itself changes none of them.
     """
-    from tensorlite.transforms.jit.tracer import Tracer  # Its imports are too slow for start-up.
-
     leaves, structure = flatten(examples)
     arguments = [_stand_in(leaf) if _is_input(leaf) else leaf for leaf in leaves]
     tensors = [leaf for leaf in arguments if isinstance(leaf, Tensor)]
@@ -101,7 +99,7 @@ class Graph:
         self._structure = structure
         self._names = names
         self._fixed = fixed
-        self._routines: dict[Any, Routine] = {}
+        self._routines: dict[Any, tuple[Recording, Routine]] = {}
 
     def _reachable(self) -> Sequence[Any]:
         return self._recording.captured
@@ -133,8 +131,10 @@ class Graph:
         if key not in self._routines:
             if len(self._routines) == _MOST_SIZES:
                 self._routines.clear()
-            self._routines[key] = Routine(specialize(recording.program, sizes, [None] * len(values)))
-        result = substitute(recording.deliver(sources, self._routines[key](PRIMITIVES, *values)), sizes.__getitem__)
+            sized = recording.with_sizes(sizes)
+            self._routines[key] = sized, Routine(sized.program)
+        sized, routine = self._routines[key]
+        result = sized.deliver(sources, routine(PRIMITIVES, *values))
         return result if has_tensor(leaves) or not leaves else to_numpy(result)
 
     def _sizes(self, values: list[Value]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from tensorlite.autograd.backward import backpropagate, between
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import TAPED, current, using
 from tensorlite.core.nests import flatten, map_leaves, unflatten
 from tensorlite.core.tape import DEAD_END, IDENTITY, Node, can_flow, new_node
 from tensorlite.core.value import Value
@@ -18,8 +18,6 @@ from tensorlite.handle.memory import stable, value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.primitives.shapes import detach, full
 from tensorlite.transforms.boundary import has_tensor, is_numeric, name_of, named_after, to_numpy, wrap_like
-
-_TAPED = using(taping=True)
 
 
 def watch(value: Value) -> Value:
@@ -42,9 +40,9 @@ def gradients(seeds: Sequence[tuple[Value, Value]], watched: Sequence[Value], co
     # A recorded program may be differentiated later, so it must not take this pass for a no_grad block.
     taped = nested or (connected and current().recorder is not None)
     roots = [(node, seed) for node, seed in roots if node in inside]
-    found = backpropagate(roots, within=inside, targets=set(nodes), retain_graph=nested, create_graph=taped)
     results = []
     with using(taping=taped):
+        found = backpropagate(roots, within=inside, targets=set(nodes), retain_graph=nested)
         for node in nodes:
             gradient = as_gradient(found[node]) if node in found else _zeros(node)
             results.append(gradient if nested else gradient.with_node(None))
@@ -91,7 +89,7 @@ def value_and_grad(
         for position, nest in zip(positions, unflatten(structure, map(wrap_like, watched, leaves)), strict=True):
             arguments[position] = nest
 
-        with _TAPED:
+        with TAPED:
             result = f(*arguments, **kwargs)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"with has_aux=True, {name_of(f)} must return a pair, not {type(result).__name__}")

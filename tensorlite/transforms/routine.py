@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.backward import conjugated
 from tensorlite.core.device import Device, Executable
 from tensorlite.core.device import device as find_device
 from tensorlite.core.layout import Layout
@@ -70,8 +71,9 @@ class Routine:
             def backward(*values: Value) -> list[Value]:
                 inputs = [watch(value) if flag else value for value, flag in zip(values, wanted, strict=False)]
                 outputs = replay(program, inputs)
-                seeds = list(zip((outputs[at] for at in chosen), values[len(wanted) :], strict=True))
-                return gradients(seeds, [value for value, flag in zip(inputs, wanted, strict=True) if flag], True)
+                seeds = list(zip((outputs[at] for at in chosen), map(conjugated, values[len(wanted) :]), strict=True))
+                watched = [value for value, flag in zip(inputs, wanted, strict=True) if flag]
+                return [conjugated(gradient) for gradient in gradients(seeds, watched, True)]
 
             cotangents = [Var(self.results[at], self.results[at].device) for at in chosen]
             self._pullbacks[wanted, seeded] = Routine(prune(record(backward, program.inputs + cotangents)))

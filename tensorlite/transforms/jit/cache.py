@@ -21,6 +21,8 @@ from tensorlite.handle.memory import View
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import name_of, to_numpy, wrap_like
 from tensorlite.transforms.jit.guards import Place, key_of
+from tensorlite.transforms.jit.trace import MISS
+from tensorlite.transforms.jit.tracing import trace_call
 
 MOST_TRACES = 64
 MOST_MISSES = 16
@@ -98,7 +100,7 @@ class Compiled:
         key = structure, mode.taping, mode.device, *map(_key, leaves)
 
         for trace in self._traces.get(key, ()):
-            if (result := trace(tensors)) is not trace.MISS:
+            if (result := trace(tensors)) is not MISS:
                 self._misses = 0
                 break
         else:
@@ -136,8 +138,6 @@ class Compiled:
         return self._function(*call[0], **call[1])
 
     def _trace(self, key: Any, call: tuple[Any, Any], leaves: list[Any]) -> Any:
-        from tensorlite.transforms.jit.tracing import trace_call  # Its imports are too slow for start-up.
-
         def refuse(objection: Place) -> None:
             if len(self._refusals) > MOST_TRACES:
                 self._refusals.clear()

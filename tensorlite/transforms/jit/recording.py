@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from tensorlite.core.modes import current, using
 from tensorlite.core.nests import Structure, unflatten
 from tensorlite.core.program import Program
+from tensorlite.core.sizes import substitute
 from tensorlite.core.tape import new_node
 from tensorlite.core.value import Value
+from tensorlite.graph.rewrites import specialize
 from tensorlite.handle.gradients import get_grad, set_grad
-from tensorlite.handle.memory import Cut, Handle, View, follow, stable, value_of, write
+from tensorlite.handle.memory import Cut, Handle, Step, View, follow, stable, value_of, write
 from tensorlite.handle.tensor import linked, wrap, wrap_array
+from tensorlite.primitives.indexing import gather
 from tensorlite.primitives.shapes import detach
 
 
@@ -68,6 +71,17 @@ class Recording:
     returned: list[Any]
     """References and constants."""
 
+    def with_sizes(self, sizes: Mapping[str, Any]) -> Recording:
+        """Return the recording for calls where the named sizes are these."""
+
+        def filled(leaf: Any) -> Any:
+            if type(leaf) is Reference:
+                return Reference(leaf.position, substitute(leaf.view, sizes.__getitem__))
+            return substitute(leaf, sizes.__getitem__)
+
+        program = specialize(self.program, sizes, [None] * len(self.inputs))
+        return replace(self, program=program, returned=list(map(filled, self.returned)))
+
     def sources(self, arguments: Sequence[Handle], roots: bool = True) -> list[Handle] | None:
         """Return a call's sources, or None if a gradient is there that was not, or the other way round."""
         sources = [*self.captured, *(with_roots(arguments) if roots else arguments)]
@@ -107,10 +121,16 @@ def new_tensor(value: Value, output: Output) -> Handle:
     return wrap(value) if output.is_scalar else wrap_array(value, output.kind)
 
 
+def map_indices(function: Callable[[Any], Any], steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Change the computed indices in a view's steps, which are outputs of the program like any other."""
+    return tuple([(how, {"indices": [*map(function, at["indices"])]} if how is gather else at) for how, at in steps])
+
+
 def resolve(reference: Reference, handles: Sequence[Handle]) -> Handle:
     handle = handles[reference.position]
     if reference.view is None:
         return handle
     steps, cut, writeable = reference.view
+    steps = map_indices(lambda index: value_of(handles[index.position]), steps)
     value = value_of(handle)
     return linked(follow(detach(value) if cut else value, steps), handle, steps, cut, writeable)

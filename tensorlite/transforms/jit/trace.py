@@ -38,8 +38,6 @@ def _aliasing(handles: Sequence[Handle], captured: dict[int, int]) -> tuple[list
 
 
 class Trace:
-    MISS = MISS
-
     def __init__(
         self, recording: Recording, guards: Guards, sources: list[Handle], signatures: list[Any], others: list[Any]
     ) -> None:
@@ -123,7 +121,7 @@ class Trace:
     def _run_on_copies(self, arrays: list[Any]) -> Any:
         """Run the in-place code with new memory for the state, because something else can see the old."""
         device: Any = self.routine.device
-        results = [device.kernels[PRIMITIVES.copy](arrays[twin]) for twin in self._twins]
+        results = [device.namespace.copy(arrays[twin]) for twin in self._twins]
         results += [device.empty(var.shape, var.dtype) for var, _ in self._made]
         return [Value(array, device) for array in results] if self.executable((*arrays, *results)) else MISS
 

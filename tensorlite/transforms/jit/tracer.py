@@ -16,12 +16,11 @@ from tensorlite.core.value import Value
 from tensorlite.graph.rewrites import prune
 from tensorlite.handle.journal import Journal
 from tensorlite.handle.memory import Handle, View, drop_views, is_leaf, is_scalar, root_of, value_of
-from tensorlite.handle.tensor import Tensor
-from tensorlite.primitives.indexing import gather
+from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.transforms.jit import purity
 from tensorlite.transforms.jit.guards import Place
 from tensorlite.transforms.jit.reach import Reach
-from tensorlite.transforms.jit.recording import Flow, Output, Recording, Reference, with_roots
+from tensorlite.transforms.jit.recording import Flow, Output, Recording, Reference, map_indices, with_roots
 
 
 class Tracer(Journal):
@@ -118,9 +117,8 @@ class Tracer(Journal):
                 return Reference(position[id(handle)])
             view = handle._memory
             viewed.add(id(root))
-            if any(primitive is gather for primitive, _ in view.steps):
-                self.object("it returns a view that a computed index selects; return a .copy()", self.place[1])
-            return Reference(position[id(root)], (view.steps, view.cut, view.writeable))
+            steps = map_indices(lambda index: refer(wrap(index)), view.steps)
+            return Reference(position[id(root)], (steps, view.cut, view.writeable))
 
         for _, grad in private:
             refer(grad)
