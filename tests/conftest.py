@@ -1,0 +1,13 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tensorlite as tl
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    tl.manual_seed(0)

@@ -1,0 +1,170 @@
+"""Native code against NumPy: every scalar operation at its special values, and random programs of odd sizes."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tensorlite as tl
+from tensorlite.devices.cpu import llvm
+from tensorlite.primitives.pointwise import UFUNCS
+from tests.rig.oracles import assert_same, compiled_call, plain
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+DTYPES = [bool, np.int8, np.uint8, np.int32, np.uint64, np.int64, np.float16, np.float32, np.float64, np.complex64]
+SIZES = st.sampled_from([0, 1, 2, 3, 5, 8, 17, 33, 70])
+
+
+def special_values(dtype):
+    kind = np.dtype(dtype).kind
+    if kind == "b":
+        return np.array([False, True])
+    if kind in "iu":
+        info = np.iinfo(dtype)
+        return np.array([0, 1, 2, 7, 63, 64, info.max, info.min, *((-1, -7) if kind == "i" else ())], dtype)
+    info = np.finfo(dtype)
+    sizes = [0.0, info.smallest_subnormal, info.tiny, 1e-3, 0.5, 1, 1.5, 2.5, 7, 88.5, info.max, np.inf]
+    return np.array([*sizes, *(-size for size in sizes), np.nan], dtype)
+
+
+def assert_within_ulps(ours, theirs, ulps):
+    """Compare each element on its own scale."""
+    assert ours.dtype == theirs.dtype
+    if theirs.dtype.kind != "f":
+        return np.testing.assert_array_equal(ours, theirs)
+    finite = np.isfinite(theirs)
+    np.testing.assert_array_equal(ours[~finite], theirs[~finite])
+    return np.testing.assert_array_max_ulp(ours[finite], theirs[finite], ulps)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_ufunc_matches_numpy_at_special_values(dtype):
+    values = special_values(dtype)
+    x, y = np.repeat(values, len(values)), np.tile(values, len(values))
+    expected = {}
+    for ufunc in UFUNCS:
+        try:
+            expected[ufunc.__name__] = ufunc(*(x, y)[: ufunc.nin])
+        except (TypeError, ValueError):
+            continue
+    functions = {name: getattr(tl, name) for name in expected}
+    results = compiled_call(lambda *pair: {name: f(*pair[: f.nin]) for name, f in functions.items()}, x, y)
+    for name, theirs in expected.items():
+        try:
+            assert_within_ulps(results[name], theirs, 4)
+        except AssertionError as error:
+            raise AssertionError(name) from error
+
+
+@pytest.mark.parametrize("source", DTYPES[:-1])
+def test_casts_match_numpy(source):
+    x = np.array([0, 1, 1.9, 2.5, 100, 127]).astype(source)
+    assert_same(
+        compiled_call(lambda x: [x.astype(dtype) for dtype in DTYPES], x), [x.astype(dtype) for dtype in DTYPES]
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+def test_vector_math_is_within_four_ulp_over_its_whole_range(name, dtype):
+    rng = np.random.default_rng(0)
+    any_bits = np.frombuffer(rng.bytes(400_000), dtype)
+    x = np.concatenate([any_bits, *(rng.uniform(-top, top, 50_000).astype(dtype) for top in (2, 110, 750))])
+    exact = getattr(np, name)(x.astype(np.longdouble)).astype(dtype)
+    assert_within_ulps(compiled_call(getattr(tl, name), x), exact, 4)
+
+
+def test_a_long_float32_sum_is_as_accurate_as_numpys():
+    x = np.random.default_rng(0).uniform(0, 1, 3_000_001).astype(np.float32)
+    exact = x.sum(dtype=np.float64)
+    assert abs(compiled_call(tl.sum, x) - exact) <= max(abs(x.sum() - exact), np.spacing(np.float32(exact)))
+
+
+@pytest.mark.parametrize("target", [llvm.Target(16, 32), llvm.Target(32, 16), llvm.Target(64, 32)], ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "shape", [(1, 40, 33), (7, 9, 10), (13, 300, 17), (130, 70, 67), (411, 523, 3), (64, 600, 128)]
+)
+def test_products_are_right_for_any_strides_and_vector_width(shape, dtype, target, monkeypatch):
+    monkeypatch.setattr(llvm, "host", lambda: target)
+    rows, inner, columns = shape
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, size).astype(dtype) for size in ((rows, inner), (inner, columns)))
+    lefts, rights = ([x, np.asfortranarray(x), np.repeat(x[::-1], 2, 1)[::-1, ::2]] for x in (a, b))
+    pairs = [*zip(lefts, rights, strict=True), (a, rights[1]), (np.stack([a, a, a]), b)]
+    for product in compiled_call(lambda pairs: [x @ y for x, y in pairs], pairs):
+        np.testing.assert_array_equal(product, np.broadcast_to(a @ b, product.shape))
+
+
+@pytest.mark.parametrize("shape", [(1_000_003,), (3, 100_001), (100_001, 3), (701, 523), (67, 5, 1031)])
+def test_threaded_reductions_match_numpy(shape):
+    x = np.random.default_rng(0).integers(-99, 100, shape).astype(np.float64)
+    subsets = [axes for count in range(len(shape)) for axes in itertools.combinations(range(len(shape)), count + 1)]
+
+    def reductions(x):
+        y = x * 2
+        return y, [(y.sum(axes), (x - 1).max(axes), (y > -190).all(axes)) for axes in subsets]
+
+    assert_same(compiled_call(reductions, x), reductions(x))
+
+
+def overwritten(a, b):
+    a = a.copy()
+    a[..., ::2] = (a * b)[..., ::2].reshape(a[..., ::2].shape) if a.shape == (a * b).shape else 2
+    return a
+
+
+STEPS = [
+    lambda a, b: a + b,
+    lambda a, b: a * b - 1,
+    lambda a, b: tl.where(a > b, a, b * 2),
+    lambda a, b: tl.maximum(a, b),
+    lambda a, b: a.T,
+    lambda a, b: a[::-1],
+    lambda a, b: a[..., 1:] + a[..., :-1],
+    lambda a, b: a[..., None],
+    lambda a, b: a.reshape(-1),
+    lambda a, b: a.sum(0),
+    lambda a, b: a - a.sum(-1, keepdims=True),
+    lambda a, b: a.max(-1),
+    lambda a, b: a.sum(),
+    lambda a, b: a @ a.mT,
+    lambda a, b: a.astype(np.int32),
+    lambda a, b: a.cumsum(-1),
+    lambda a, b: tl.roll(a, 1, -1),
+    lambda a, b: tl.concatenate([a, a * 2]),
+    lambda a, b: a[(b.reshape(-1)[:9] > 0) * -1],
+    overwritten,
+]
+
+
+@given(st.lists(SIZES, min_size=1, max_size=3), st.sampled_from([np.int64, np.float64]), st.data())
+def test_random_programs_give_the_same_compiled_as_eager(shape, dtype, data):
+    def inputs(seed):
+        rng = np.random.default_rng(seed)
+        x, y = rng.integers(-3, 4, shape).astype(dtype), rng.integers(-3, 4, shape[-1:]).astype(np.int8)
+        return [tl.tensor(x), tl.tensor(x.T.copy()).T, tl.tensor(y)]
+
+    pool, program = inputs(0), []
+    for _ in range(data.draw(st.integers(1, 12))):
+        step, i, j = data.draw(st.tuples(st.sampled_from(STEPS), *[st.integers(0, len(pool) - 1)] * 2))
+        try:
+            if pool[i].size * max(1, pool[j].size) < 1e8 and (result := step(pool[i], pool[j])).size < 1e6:
+                pool.append(result)
+                program.append((step, i, j))
+        except (ValueError, IndexError, TypeError):
+            continue
+    returned = data.draw(st.lists(st.integers(0, len(pool) - 1), max_size=3)) + [-1]
+
+    def run(*pool):
+        pool = list(pool)
+        for step, i, j in program:
+            pool.append(step(pool[i], pool[j]))
+        return [pool[at] for at in returned]
+
+    compiled = tl.jit(run, strict=True)
+    compiled(*inputs(0))
+    assert_same([plain(each) for each in compiled(*inputs(1))], run(*inputs(1)), 4)

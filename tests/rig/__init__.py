@@ -1,0 +1,1 @@
+"""What the tests share: the record of each function, and the oracles."""
