@@ -66,7 +66,8 @@ def _sweep(
     heap = [(node.rank, node) for node in pending]
     heapify(heap)
     everywhere = within is None
-    following = carried = None  # The node made just before this one needs no turn in the heap.
+    following: Any = None  # The node made just before this one needs no turn in the heap.
+    carried = None
     while following is not None or heap:
         if following is None:
             node = heappop(heap)[1]
@@ -127,7 +128,7 @@ def _unusual(xp: Any, g: Any, node: Node, saved: Any, within: Collection[Node] |
         return g, owned, derivative.edges
     if type(g) is Several:
         g = [g.get(result) for result in range(node.shape[0])]
-    wanted = tuple(parent is not None and (within is None or parent in within) for parent in node.parents)
+    wanted = tuple([parent is not None and (within is None or parent in within) for parent in node.parents])
     shares = derivative.edges[0][1](xp, g, saved, node, wanted, False) if any(wanted) else ()
     return shares, False, [(at, _part) for at, share in enumerate(shares) if share is not None and wanted[at]]
 

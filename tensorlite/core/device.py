@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 Kernel = Callable[..., Any]
 
+DEVICES: list[Device] = []
+"""Every device that has been made, so that each learns of primitives that are defined later."""
+
 
 class Executable(Protocol):
     """A compiled program."""
@@ -35,17 +38,29 @@ class Executable(Protocol):
 class Device(ABC):
     """A place where arrays live and kernels run. As a `with` block, it receives new Tensors.
 
-    `kernels` holds functions of raw arrays by primitive name. A primitive without one runs as its decomposition.
+    `kernels` holds functions of raw arrays by primitive name. A primitive that is not there gets the kernel that
+    its own record makes from `library`, a module with NumPy's interface, or else runs as its decomposition.
     """
 
-    def __init__(self, name: str, kernels: Mapping[str, Kernel]) -> None:
+    def __init__(self, name: str, kernels: Mapping[str, Kernel], library: Any = None) -> None:
         self.name = name
         self.kernels: dict[Primitive, Kernel] = {}
         self.namespace = SimpleNamespace()
         """The kernels by name, which is what rules get as `xp` when they run on raw arrays."""
+        self._given = kernels
+        self._library = library
         for primitive in vars(PRIMITIVES).values():
-            if primitive.name in kernels or primitive.decompose:
-                self.register(primitive, kernels.get(primitive.name) or partial(primitive.decompose, self.namespace))
+            self.adopt(primitive)
+        DEVICES.append(self)
+
+    def adopt(self, primitive: Primitive) -> None:
+        """Find a kernel for a primitive, if there is one."""
+        if primitive.name in self._given:
+            self.register(primitive, self._given[primitive.name])
+        elif primitive.kernel and self._library:
+            self.register(primitive, primitive.kernel(self._library))
+        elif primitive.decompose:
+            self.register(primitive, partial(primitive.decompose, self.namespace))
 
     def register(self, primitive: Primitive, kernel: Kernel) -> None:
         self.kernels[primitive] = kernel

@@ -25,7 +25,7 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(array: Any) -> Layout:
-        return Layout(array.shape, tuple(stride // array.itemsize for stride in array.strides))
+        return Layout(array.shape, tuple([stride // array.itemsize for stride in array.strides]))
 
     @property
     def size(self) -> int:
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
         return self.permute([axis for axis, size in enumerate(self.shape) if size != 1])
 
     def permute(self, axes: Sequence[int]) -> Layout:
-        return Layout(tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes), self.offset)
+        return Layout(tuple([self.shape[a] for a in axes]), tuple([self.strides[a] for a in axes]), self.offset)
 
     def broadcast(self, shape: tuple[int, ...]) -> Layout:
         kept = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))

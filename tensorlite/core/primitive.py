@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlite.core.apply import apply
+from tensorlite.core.device import DEVICES, Kernel
 from tensorlite.core.layout import Layout
 from tensorlite.core.tape import Derivatives
 from tensorlite.core.value import PRIMITIVES
@@ -25,6 +26,8 @@ class Primitive:
         batch: `batch(size, batched, *operands, **params)` runs the operation on operands of which those
             flagged in `batched` have a leading axis of `size`, and returns a result with that axis. A
             sentence says why there is no such rule.
+        kernel: `kernel(library)` returns the function of raw arrays for a device whose arrays come from a module
+            with NumPy's interface. Unless the primitive is a view, its result shares no memory with an operand.
         decompose: `decompose(xp, *operands, **params)` computes the result from other primitives.
         view: For a result that aliases the first operand, `view(layout, **params)` returns its layout.
         pointwise: Each element of the result depends on the operands' elements at that position alone, and each
@@ -42,6 +45,7 @@ class Primitive:
         infer: Rule,
         vjp: Sequence[Rule | None] | Rule | str,
         batch: Rule | str,
+        kernel: Callable[[Any], Kernel] | None = None,
         decompose: Rule | None = None,
         view: Callable[..., Layout | None] | None = None,
         pointwise: bool = False,
@@ -56,6 +60,7 @@ class Primitive:
         self.infer = infer
         self.vjp = vjp
         self.batch = batch
+        self.kernel = kernel
         self.decompose = decompose
         self.view = view
         self.pointwise = pointwise
@@ -65,6 +70,8 @@ class Primitive:
         self.derivatives = None if isinstance(vjp, str) else Derivatives(self)
         self.plain = not (view or multiple or discrete)
         setattr(PRIMITIVES, name, self)
+        for device in DEVICES:
+            device.adopt(self)
 
     __call__ = apply
 

@@ -150,7 +150,7 @@ def substitute(item: Any, lookup: Callable[[str], Any]) -> Any:
     if kind is Size:
         return item.evaluate(lookup)
     if kind is tuple:
-        return tuple(substitute(part, lookup) for part in item)
+        return tuple([substitute(part, lookup) for part in item])
     if kind is dict:
         return {key: substitute(part, lookup) for key, part in item.items()}
     if kind is slice:

@@ -55,7 +55,8 @@ def new_node(like: Any, device: Device, derivative: Derivative | None = None, pa
 
 def can_flow(*nodes: Node | None, effort: float = 64) -> bool:
     """Say whether a gradient could still get from any of `nodes` to a leaf. After `effort` nodes, assume so."""
-    stack, seen = list(nodes), set()
+    stack = list(nodes)
+    seen: set[Node] = set()
     while stack:
         node = stack.pop()
         if node is not None and node.parents is not None and node not in seen:

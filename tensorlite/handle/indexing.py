@@ -11,7 +11,7 @@ from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.errors import describe
 from tensorlite.core.layout import spell_out
 from tensorlite.core.modes import current
-from tensorlite.core.sizes import Size, broadcast_shapes, same
+from tensorlite.core.sizes import Size, broadcast_shapes, same, shape_of
 from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, holds_tensors
 from tensorlite.handle.leaving import peek
@@ -208,7 +208,7 @@ def _covers(index: Any, ndim: int) -> bool:
 def _lined_up(values: Value, shape: tuple[Any, ...], selection: Selection) -> Value:
     """Check that `values` broadcast to a selection that `gather` would give this shape, and order them so."""
     order = selection.order(len(shape)) if selection.position else tuple(range(len(shape)))
-    target, given = tuple(shape[axis] for axis in order), values.shape
+    target, given = tuple([shape[axis] for axis in order]), values.shape
     extra = len(given) - len(target)
     is_element = (
         not target and selection.is_view and not any(... is i for _, p in selection.steps for i in p.get("index", ()))
@@ -227,7 +227,7 @@ def _lined_up(values: Value, shape: tuple[Any, ...], selection: Selection) -> Va
 
 def _masked(array: Value, index: Any, values: Any) -> Value | None:
     """Return `array` after `array[mask] = number` as a `where`, if a recorder would else lose track of the mask."""
-    if not isinstance(index, Handle) or getattr(values, "ndim", 0):
+    if not isinstance(index, Handle) or shape_of(values):
         return None
     mask = value_of(index)
     if not _is_mask(mask) or not _is_variable(mask):

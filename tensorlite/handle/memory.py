@@ -8,7 +8,7 @@ whenever nothing else can see the old memory.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from sys import getrefcount
 from typing import Any
@@ -138,7 +138,7 @@ def _extend(route: Route, step: Step) -> Route:
         if step[0] is reshape:
             return route[0], step
         if step[0] is permute:
-            return route[0], (permute, {"axes": tuple(route[1][1]["axes"][axis] for axis in step[1]["axes"])})
+            return route[0], (permute, {"axes": tuple([route[1][1]["axes"][axis] for axis in step[1]["axes"]])})
     return route, step
 
 
@@ -178,19 +178,6 @@ def replace(root: Handle, value: Value) -> None:
 def is_exclusive(root: Handle) -> bool:
     """Say whether nothing but `root`, whose views have dropped their caches, can see its memory."""
     return getrefcount(root._value) == 2 and bool(root._value.owns_data())
-
-
-def claim(roots: Iterable[Handle]) -> bool:
-    """Say whether all these roots may be overwritten in place, as by a compiled step, and drop their views' caches."""
-    for root in roots:
-        memory = root._memory
-        if memory is not None and memory.views:
-            drop_views(root)
-        # The common case of `is_exclusive`, without its calls: a small step has dozens of roots.
-        plain = getrefcount(root._value) == 2 == getrefcount(root._value.data) and root._value.data.base is None
-        if not plain and not is_exclusive(root):
-            return False
-    return True
 
 
 # Writes

@@ -6,6 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from numpy.exceptions import AxisError
+
+from tensorlite.core.errors import describe
+from tensorlite.core.nests import flatten
 from tensorlite.handle.habits import KEYWORDS, refuse_keywords
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -15,9 +19,18 @@ FUNCTIONS: dict[Any, Any] = {}
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not KEYWORDS.keys().isdisjoint(kwargs):
-        refuse_keywords(function.__name__, kwargs)
-    return function(*args, **kwargs)
+    """Call one of our functions for a user, whose mistakes are explained in terms of it."""
+    try:
+        if not kwargs:
+            return function(*args)
+        if not KEYWORDS.keys().isdisjoint(kwargs):
+            refuse_keywords(function.__name__, kwargs)
+        return function(*args, **kwargs)
+    except AxisError as error:
+        if error.axis is None or error.ndim is None:
+            raise
+        arrays = [describe(array) for array in flatten(args[:1])[0][:3] if hasattr(array, "shape")]
+        raise AxisError(error.axis, error.ndim, f"{function.__name__} of {', '.join(arrays) or 'a list'}") from None
 
 
 def implements(*numpy_functions: Any) -> Callable[[F], F]:
@@ -26,7 +39,7 @@ def implements(*numpy_functions: Any) -> Callable[[F], F]:
     def register(function: F) -> F:
         @functools.wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:
-            return call(function, args, kwargs) if kwargs else function(*args)
+            return call(function, args, kwargs)
 
         FUNCTIONS.update(dict.fromkeys(numpy_functions, function))
         return cast(F, public)

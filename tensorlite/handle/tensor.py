@@ -124,7 +124,7 @@ class Tensor(Handle):
         return value_of(self).device
 
     @property
-    def base(self) -> Tensor | None:
+    def base(self) -> Any:
         """The Tensor that this is a view of, if any."""
         return self._memory.root if type(self._memory) is View else None
 
@@ -284,7 +284,7 @@ class Tensor(Handle):
         return wrap(result._value) if is_scalar(self) else result
 
     def to(self, target: Any) -> Tensor:
-        """Return this on a device or in a dtype: itself if it is so already, else a copy that gradients flow through."""
+        """Return this on a device or in a dtype: itself if it is so already, else a differentiable copy."""
         if isinstance(target, Device) or (isinstance(target, str) and target not in (*np.sctypeDict, "bfloat16")):
             device = find_device(target)
             if device is self.device:
@@ -350,7 +350,7 @@ class Tensor(Handle):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = FUNCTIONS.get(function)
-        return ours(*args, **kwargs) if ours else FUNCTIONS[None](function, args, kwargs)
+        return call(ours, args, kwargs) if ours else FUNCTIONS[None](function, args, kwargs)
 
     # Operators
 
@@ -436,7 +436,7 @@ class Tensor(Handle):
 
     def transpose(self, *axes: Any) -> Tensor:
         """Return a view with the axes in this order, or reversed."""
-        return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+        return call(FUNCTIONS[np.transpose], (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def flatten(self, order: str = "C") -> Tensor:
         """Return a copy with the elements along one axis."""
@@ -512,7 +512,7 @@ class Tensor(Handle):
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """Return a view with two axes exchanged."""
-        return FUNCTIONS[np.swapaxes](self, axis1, axis2)
+        return call(FUNCTIONS[np.swapaxes], (self, axis1, axis2), {})
 
     def ravel(self, order: str = "C") -> Tensor:
         """Return the elements along one axis, as a view where that is possible."""
@@ -520,11 +520,11 @@ class Tensor(Handle):
 
     def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Tensor:
         """Repeat each element."""
-        return FUNCTIONS[np.repeat](self, repeats, axis)
+        return call(FUNCTIONS[np.repeat], (self, repeats, axis), {})
 
     def take(self, indices: ArrayLike, axis: int | None = None, **kwargs: Any) -> Tensor:
         """Return the elements at `indices` along `axis`."""
-        return FUNCTIONS[np.take](self, indices, axis, **kwargs)
+        return call(FUNCTIONS[np.take], (self, indices, axis), kwargs)
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         """Return a read-only view of a diagonal."""
@@ -590,7 +590,7 @@ def view_of(parent: Handle, *steps: Step, writeable: bool = True) -> Tensor:
 
 def _along(function: Any, tensor: Tensor, axis: Axis, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
     ours = FUNCTIONS[function]
-    return call(ours, (tensor, axis, *args), kwargs) if args or kwargs else ours(tensor, axis)
+    return call(ours, (tensor, axis, *args), kwargs) if args or kwargs or axis is not None else ours(tensor)
 
 
 def _unpickle(kind: type[Tensor], data: Any, device: Device, leaf: bool, grad: Tensor | None) -> Tensor:

@@ -203,7 +203,7 @@ def arange(*bounds: Any, dtype: Any = None, device: Any = None, requires_grad: b
             shapes.iota(as_value(0, dtypes.checked(np.intp if dtype is None else dtype), device), size=bounds[0])
         )
     if len(bounds) == 4:
-        bounds, dtype = bounds[:3], bounds[3]
+        bounds, dtype = bounds[:-1], bounds[-1]
 
     def plain(bound: Any) -> Any:
         return np.asarray(bound)[()] if isinstance(bound, Tensor) else bound
@@ -228,7 +228,7 @@ def linspace(
     """Return `num` evenly spaced values from `start` to `stop`."""
     num = operator.index(num)
     if not isinstance(start, Tensor) and not isinstance(stop, Tensor):
-        made, step = np.linspace(start, stop, num, endpoint, True, dtype, axis)
+        made, step = np.linspace(start, stop, num, endpoint, retstep=True, dtype=dtype, axis=axis)
         result = _from_numpy(made, device, requires_grad)
         return (result, asarray(step, device=device)[()]) if retstep else result
     span = (stop - start) * 1.0

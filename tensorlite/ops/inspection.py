@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.core.value import SHARED
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.leaving import peek
-from tensorlite.handle.memory import root_of, value_of
+from tensorlite.handle.memory import root_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.creation import as_tensor
@@ -49,10 +50,9 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
 def shares_memory(a: ArrayLike, b: ArrayLike, /, max_work: Any = None) -> bool:
     """Say whether a write to one array can show in the other."""
     x, y = as_value(a), as_value(b)
-    if isinstance(a, Tensor) and isinstance(b, Tensor) and root_of(a) is not root_of(b):
-        # Memory that only separate Tensors have in common is copied at the first write.
-        if not (value_of(root_of(a)).memory and value_of(root_of(b)).memory):
-            return False
+    separate = isinstance(a, Tensor) and isinstance(b, Tensor) and root_of(a) is not root_of(b)
+    if separate and not x.memory == y.memory == SHARED:
+        return False  # Memory that only separate Tensors have in common is copied at the first write.
     return bool(np.shares_memory(peek(x, "shares_memory"), peek(y, "shares_memory")))
 
 

@@ -101,8 +101,8 @@ def cross_entropy(
     else:
         target = target.astype(np.intp, copy=False)
         counted = target != ignore_index
-        labels = value_of(where(counted, target, 0))
-        labels = wrap(pointwise.bounded(labels, low=0, high=classes - 1, what="cross_entropy's label"))
+        kept = value_of(where(counted, target, 0))
+        labels = wrap(pointwise.bounded(kept, low=0, high=classes - 1, what="cross_entropy's label"))
         likelihood = take_along_axis(scores, labels[..., None])[..., 0]
     if label_smoothing:
         likelihood = (1 - label_smoothing) * likelihood + label_smoothing * scores.mean(-1)

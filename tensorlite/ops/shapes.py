@@ -63,7 +63,7 @@ def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     """Return the elements in another shape, as a view where their layout allows it."""
     a = as_tensor(a)
     value = value_of(a)
-    if type(shape) is not tuple or not all([type(size) is int and size >= 0 for size in shape]):
+    if type(shape) is not tuple or set(map(type, shape)) != {int} or min(shape) < 0:
         shape = _completed(as_shape(shape), value.shape)
     if order != "C":
         if order not in ("F", "A"):
@@ -181,7 +181,7 @@ def flip(m: ArrayLike, axis: Axis = None) -> Tensor:
     """Return a view with the elements along `axis`, or along every axis, in reverse."""
     m = as_tensor(m)
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
-    return m[tuple(slice(None, None, -1 if each in axes else None) for each in range(m.ndim))]
+    return m[tuple([slice(None, None, -1 if each in axes else None) for each in range(m.ndim)])]
 
 
 @implements(np.broadcast_to)
@@ -200,7 +200,7 @@ def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[Tensor, ...
     """Return the arrays, each as a view with the shape that they broadcast to."""
     arrays = [as_tensor(a) for a in args]
     common = broadcast_shapes(*(a.shape for a in arrays))
-    return tuple(a if same(a.shape, common) else broadcast_to(a, common) for a in arrays)
+    return tuple([a if same(a.shape, common) else broadcast_to(a, common) for a in arrays])
 
 
 @implements(np.diagonal)

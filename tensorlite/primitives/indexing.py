@@ -117,7 +117,7 @@ def _write(name: str, base_vjp: Rule, values_vjp: Rule) -> Primitive:
 
     def batch(size: Any, batched: Sequence[bool], *operands: Any, path: Path, donate: bool = False) -> Any:
         base, values, indices = with_batch(operands[0], batched[0], size), operands[1], operands[2:]
-        path = tuple((view, LIFTS[view](size, **params)) for view, params in path)
+        path = tuple([(view, LIFTS[view](size, **params)) for view, params in path])
         if indices:
             counter, lined_up = _batch_indices(size, batched[2:], indices)
             indices = (counter, *lined_up)

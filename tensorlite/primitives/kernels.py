@@ -10,13 +10,12 @@ from typing import Any
 from tensorlite.core.cotangents import Path
 from tensorlite.core.device import Kernel
 from tensorlite.core.sizes import Shape
-from tensorlite.primitives.pointwise import UFUNCS
 from tensorlite.primitives.shapes import permute, subscript
 
 
 def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
-    """Return a kernel for each primitive, by name, made from the functions of the module `xp`."""
-    kernels: dict[str, Kernel] = {primitive.name: getattr(xp, primitive.name) for primitive in UFUNCS.values()}
+    """Return the kernels of the basic primitives, by name, made from the functions of the module `xp`."""
+    kernels: dict[str, Kernel] = {}
 
     def cast(x: Any, dtype: Any) -> Any:
         return x.astype(dtype) if hasattr(x, "astype") else xp.asarray(x, dtype)
@@ -72,7 +71,7 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
         iota=lambda like, size: xp.arange(size, dtype=like.dtype),
         concatenate=lambda *parts, axis, edges: xp.concatenate(parts, axis),
         # As arrays, since a scalar index would give a view.
-        gather=lambda x, *indices: x[tuple(map(xp.asarray, indices))],
+        gather=lambda x, *indices: x[*map(xp.asarray, indices)],
         last_writes=last_writes,
         matmul=matmul,
         call=lambda *inputs, routine: routine.run(*inputs),

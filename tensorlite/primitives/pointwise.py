@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,8 @@ def ufunc(function: np.ufunc, *rules: Any) -> Primitive:
         return function.resolve_dtypes((*dtypes, None))
 
     vjp = rules[0] if isinstance(rules[0], str) else rules
-    UFUNCS[function] = pointwise(function.__name__, "x y"[: 2 * function.nin], loop, vjp)
+    name = function.__name__
+    UFUNCS[function] = pointwise(name, "x y"[: 2 * function.nin], loop, vjp, kernel=attrgetter(name))
     return UFUNCS[function]
 
 

@@ -25,7 +25,7 @@ class Routine(Protocol):
 
 
 def _call_vjp(xp: Any, g: Sequence[Any], *inputs: Any, wanted: tuple[bool, ...], routine: Routine) -> list[Any]:
-    pullback = routine.pullback(wanted, tuple(part is not None for part in g))
+    pullback = routine.pullback(wanted, tuple([part is not None for part in g]))
     cotangents = iter(pullback(xp, *inputs, *(part for part in g if part is not None)))
     return [next(cotangents) if flag else None for flag in wanted]
 

@@ -32,7 +32,7 @@ def _reduction(name: str, vjp: Rule | str, needs_elements: bool = False, dtype: 
         return Spec(reduced_shape(x.shape, axes, keepdims), x.dtype if dtype is None else np.dtype(dtype))
 
     def batch(size: Any, batched: Sequence[bool], x: Any, *, axes: Axes, keepdims: bool) -> Any:
-        return primitive(x, axes=tuple(axis + 1 for axis in axes), keepdims=keepdims)
+        return primitive(x, axes=tuple([axis + 1 for axis in axes]), keepdims=keepdims)
 
     primitive = Primitive(name, "x", infer=infer, vjp=vjp if isinstance(vjp, str) else [vjp], batch=batch)
     return primitive

@@ -94,12 +94,12 @@ reshape = _writable_view(
 )
 permute = _writable_view(
     "permute",
-    lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
+    lambda x, axes: Spec(tuple([x.shape[axis] for axis in axes]), x.dtype),
     lambda xp, g, *, axes: xp.permute(g, axes=inverse(axes)),
     Layout.permute,
     lambda size, axes: {"axes": (0, *(axis + 1 for axis in axes))},
 )
-subscript = _writable_view(
+subscript: Primitive = _writable_view(
     "subscript",
     _subscripted,
     lambda xp, g, *, index: Patch(g, ((subscript, {"index": index}),)),
@@ -114,7 +114,7 @@ def _broadcasted(x: Spec, *, shape: Shape) -> Spec:
     return Spec(shape, x.dtype)
 
 
-broadcast = Primitive(
+broadcast: Primitive = Primitive(
     "broadcast",
     "x",
     infer=_broadcasted,
@@ -122,7 +122,7 @@ broadcast = Primitive(
     batch=lambda size, batched, x, shape: broadcast(with_rank(x, True, len(shape)), shape=(size, *shape)),
     view=Layout.broadcast,
 )
-detach = Primitive(
+detach: Primitive = Primitive(
     "detach",
     "x",
     infer=lambda x: Spec(x.shape, x.dtype),
@@ -130,14 +130,14 @@ detach = Primitive(
     batch=lambda size, batched, x: detach(x),
     view=lambda layout: layout,
 )
-copy = Primitive(
+copy: Primitive = Primitive(
     "copy",
     "x",
     infer=lambda x, order="K": Spec(x.shape, x.dtype, kept_order(x.shape, [x]) if order == "K" else None),
     vjp=[unchanged],
     batch=lambda size, batched, x, **params: copy(x, **params),
 )
-transfer = Primitive(
+transfer: Primitive = Primitive(
     "transfer",
     "x",
     infer=lambda x, device: Spec(x.shape, x.dtype),
@@ -145,14 +145,14 @@ transfer = Primitive(
     batch=lambda size, batched, x, device: transfer(x, device=device),
     discrete=True,
 )
-full = Primitive(
+full: Primitive = Primitive(
     "full",
     "fill",
     infer=lambda fill, shape: _broadcasted(fill, shape=shape),
     vjp=[unchanged],
     batch=lambda size, batched, fill, shape: full(with_rank(fill, True, len(shape)), shape=(size, *shape)),
 )
-iota = Primitive(
+iota: Primitive = Primitive(
     "iota",
     "like",
     infer=lambda like, size: Spec((size,), like.dtype),

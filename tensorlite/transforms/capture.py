@@ -18,6 +18,7 @@ from tensorlite.core.sizes import Size, names_in, substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
 from tensorlite.graph.listing import listing
 from tensorlite.handle.convert import as_value
+from tensorlite.handle.gradients import get_grad
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.ops.creation import as_shape
@@ -121,9 +122,11 @@ class Graph:
         if not all(map(is_numeric, given)):
             raise TypeError(f"the graph takes arrays, not {', '.join(type(leaf).__name__ for leaf in given)}")
         arguments = [leaf if isinstance(leaf, Tensor) else wrap_like(as_value(leaf), leaf) for leaf in given]
-        sources = recording.sources(arguments, roots=False)
-        if sources is None:
-            raise RuntimeError("the graph adds to a .grad, which must be None or not as it was at capture")
+        sources = [*recording.captured, *arguments]
+        for owner, present in recording.grads_read:
+            if ((grad := get_grad(sources[owner])) is not None) != present:
+                raise RuntimeError("the graph reads a .grad, which must be None or not, as it was at capture")
+            sources += [grad] * present
 
         values = [value_of(sources[position]) for position in recording.inputs]
         sizes = self._sizes(values)
@@ -151,6 +154,7 @@ class Graph:
                 raise ValueError(f"the graph needs {describe(var)} for {name}, not {describe(value)}; so far {sizes}")
             if value.dtype != var.dtype or value.device is not var.device:
                 raise TypeError(
-                    f"the graph needs {describe(var)} on {var.device} for {name}, not {describe(value)} on {value.device}"
+                    f"the graph needs {describe(var)} on {var.device} for {name}, "
+                    f"not {describe(value)} on {value.device}"
                 )
         return sizes

@@ -7,7 +7,7 @@ At the end the steps are run again as one function, for its gradient: eager, nes
 import operator
 
 import numpy as np
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -26,7 +26,7 @@ def fitted(xp, source, shape):
     """Return some of `source` in this shape: a view of it where that is possible."""
     count = int(np.prod(shape))
     flat = source.reshape(-1)
-    return flat[:count].reshape(shape) if flat.shape[0] >= count else xp.sum(source) * 0.5
+    return flat[:count].reshape(shape) if flat.shape[0] >= count else xp.sum(source) / (flat.shape[0] + 1)
 
 
 class ViewsAndWrites(RuleBasedStateMachine):
@@ -77,10 +77,11 @@ class ViewsAndWrites(RuleBasedStateMachine):
         size = self.theirs[at].size
         self.derive(at, lambda xp, a: a.reshape(size) if size % rows else a.reshape(rows, size // rows))
 
-    @rule(data=st.data(), how=st.sampled_from(["sin", "square", "copy"]))
+    @rule(data=st.data(), how=st.sampled_from(["sin", "product", "copy"]))
     def compute(self, data, how):
         self.derive(
-            self.pick(data)[0], lambda xp, a: xp.copy(a) if how == "copy" else xp.sin(a * a if how == "square" else a)
+            self.pick(data)[0],
+            lambda xp, a: xp.copy(a) if how == "copy" else xp.sin(a) * (a if how == "product" else 1),
         )
 
     @rule(data=st.data())
@@ -145,4 +146,4 @@ class ViewsAndWrites(RuleBasedStateMachine):
 
 
 TestViewsAndWrites = ViewsAndWrites.TestCase
-TestViewsAndWrites.settings = settings(stateful_step_count=14)
+TestViewsAndWrites.settings = settings(stateful_step_count=14, phases=[Phase.generate])  # Shrinking takes minutes.

@@ -21,7 +21,7 @@ def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
 
 class CPU(Device):
     def __init__(self) -> None:
-        super().__init__("cpu", {**array_kernels(np, np.asarray), "broadcast": _broadcast})
+        super().__init__("cpu", {**array_kernels(np, np.asarray), "broadcast": _broadcast}, np)
 
     def from_host(self, array: np.ndarray) -> Any:
         return array
@@ -29,7 +29,7 @@ class CPU(Device):
     def to_host(self, data: Any) -> Any:
         return data
 
-    empty = staticmethod(np.empty)
+    empty: Any = staticmethod(np.empty)
 
     def compile(self, program: Program, state: Mapping[int, int | None]) -> Executable:
         from tensorlite.devices.cpu.executable import NativeProgram  # LLVM loads only when it is needed.

@@ -85,7 +85,7 @@ class NativeProgram:
         constants = [buffer.constant.ctypes.data for buffer in self.constants]
         bases = np.array([arena.ctypes.data, *[0] * self.array_count, *constants], np.uint64)
         stages: list[Stage] = []
-        kept = [arena, bases]
+        kept: list[np.ndarray] = [arena, bases]
         for is_native, positions in itertools.groupby(range(len(self.steps)), self._calls.__contains__):
             if not is_native:
                 stages += [self._library_stage(self.steps[position], arena) for position in positions]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -128,7 +129,7 @@ class _Writer:
         if name == "bounded":
             low, high = detail
             outside = (operands[0] < low) | (operands[0] > high)
-            self.failed.set(self.failed.get() | _fold(outside, Lanes.__or__))
+            self.failed.set(self.failed.get() | _fold(outside, operator.or_))
             return outside.select(low, operands[0])  # What follows in this kernel must stay within its arrays.
         if name != "load":
             return scalars.emit(name, operands, dtype, detail)

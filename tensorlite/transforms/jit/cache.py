@@ -19,13 +19,14 @@ from tensorlite.core.nests import flatten, unflatten
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import View
 from tensorlite.handle.tensor import Tensor
-from tensorlite.transforms.boundary import name_of, to_numpy, wrap_like
+from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
 from tensorlite.transforms.jit.guards import Place, key_of
 from tensorlite.transforms.jit.trace import MISS
 from tensorlite.transforms.jit.tracing import trace_call
 
 MOST_TRACES = 64
 MOST_MISSES = 16
+_ONLY_TENSORS = frozenset({Tensor})
 
 _tracing = threading.Lock()
 """One trace at a time, since each marks the Tensors that it captures."""
@@ -90,24 +91,25 @@ class Compiled:
         mode = current()
         if mode.recorder is not None:
             return self._function(*args, **kwargs)
-        given, structure = flatten((args, kwargs) if kwargs else args)
-        leaves, tensors = given, [leaf for leaf in given if isinstance(leaf, Tensor)]
-        returns_numpy = False
-        if len(tensors) < len(given) and any(map(_is_array, given)):
-            returns_numpy = not tensors
+        original = (args, kwargs) if kwargs else args
+        leaves: Any = args
+        tensors: Any = args
+        given, structure, returns_numpy = leaves, None, False
+        if kwargs or not _ONLY_TENSORS.issuperset(map(type, args)):  # The usual call needs no taking apart.
+            given, structure = flatten(original)
             leaves = [wrap_like(as_value(leaf), leaf) if _is_array(leaf) else leaf for leaf in given]
             tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        key = structure, mode.taping, mode.device, *map(_key, leaves)
+            returns_numpy = bool(tensors) and not has_tensor(given)
+        key = structure, bool(kwargs), mode.taping, mode.device, *map(_key, leaves)
 
         for trace in self._traces.get(key, ()):
-            if (result := trace(tensors)) is not MISS:
+            if (result := trace(*tensors)) is not MISS:
                 self._misses = 0
                 break
         else:
-            original = (args, kwargs) if kwargs else args
-            nest = original if leaves is given else unflatten(structure, leaves)
+            nest = unflatten(structure, leaves) if any(map(_is_array, given)) else original
             try:
-                result = self._miss(key, nest if kwargs else (nest, {}), leaves)
+                result = self._miss(key, nest if kwargs else (nest, {}), list(leaves))
             finally:
                 _copy_changes(nest, original, dict(zip(map(id, leaves), given, strict=True)))
         return to_numpy(result) if returns_numpy else result

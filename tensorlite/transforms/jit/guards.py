@@ -1,13 +1,13 @@
-"""Facts about Python state that a trace relies on, checked in a few passes that run inside the interpreter's C."""
+"""Facts about Python state that a trace relies on."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
-from itertools import chain, repeat
-from operator import contains, getitem, is_
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
+
+from tensorlite.transforms.jit.source import Source
 
 Place = tuple[str, tuple[str, int]]
 """How the user's code names something, and the line where it does."""
@@ -21,96 +21,69 @@ def key_of(constant: Any) -> Any:
     if kind in (float, complex, slice) or isinstance(constant, np.generic):
         return kind, repr(constant) if kind is not float else constant.hex()
     if kind is tuple:
-        return tuple(map(key_of, constant))
+        return tuple([key_of(part) for part in constant])
     return (kind, constant) if kind in (int, bool, str, bytes, range) else id(constant)
 
 
-class _Facts:
-    """What one reading function gave for each pair of a holder and a key."""
-
-    def __init__(self, read: Callable[..., Any], *more: Any) -> None:
-        self.read = read
-        self.more = [repeat(argument) for argument in more]
-        self.holders: list[Any] = []
-        self.keys: list[Any] = []
-        self.expected: list[Any] = []
-        self.places: list[Place] = []
-
-    def add(self, holder: Any, key: Any, place: Place) -> Any:
-        found = self.read(holder, key, *map(next, self.more))
-        self.holders.append(holder)
-        self.keys.append(key)
-        self.expected.append(found)
-        self.places.append(place)
-        return found
-
-    def current(self) -> Iterator[Any]:
-        return map(self.read, self.holders, self.keys, *self.more)
-
-
-class Guards:
-    def __init__(self) -> None:
-        self.items = _Facts(getitem)
-        self.attributes = _Facts(getattr, MISSING)
-        self.presence = _Facts(contains)
-        self._sized: list[Collection[Any]] = []
-        self._lengths: list[int] = []
-        self._size_places: list[Place] = []
-        self._collections: list[Collection[Any]] = []
-        self._members: list[Any] = []
-        self._member_places: list[Place] = []
-        self.arrays: list[tuple[np.ndarray, Any, Place]] = []
-
-    def length(self, collection: Collection[Any], place: Place) -> None:
-        self._sized.append(collection)
-        self._lengths.append(len(collection))
-        self._size_places.append(place)
-
-    def members(self, collection: Collection[Any], place: Place) -> None:
-        """Guard all that a list, a set or a dict's view holds, in order."""
-        self.length(collection, place)
-        self._collections.append(collection)
-        self._members += collection
-        self._member_places += [place] * len(collection)
-
-    def content(self, array: np.ndarray, place: Place) -> None:
-        self.arrays.append((array, _content(array), place))
-
-    def hold(self) -> bool:
-        try:
-            identical = (
-                list(map(len, self._sized)) == self._lengths
-                and all(map(is_, chain.from_iterable(self._collections), self._members))
-                and all(map(is_, self.items.current(), self.items.expected))
-                and all(map(is_, self.attributes.current(), self.attributes.expected))
-                and not any(self.presence.current())
-            )
-        except (KeyError, ValueError):
-            return False
-        if not identical:
-            return self.broken() is None
-        return not self.arrays or all(_content(array) == content for array, content, _ in self.arrays)
-
-    def broken(self) -> Place | None:
-        """Return the place of something that has changed. An equal number or string in place of another has not."""
-        comparisons = [
-            (map(len, self._sized), self._lengths, self._size_places),
-            (chain.from_iterable(self._collections), self._members, self._member_places),
-            *(
-                (facts.current(), facts.expected, facts.places)
-                for facts in (self.items, self.attributes, self.presence)
-            ),
-        ]
-        for current, expected, places in comparisons:
-            for then, place in zip(expected, places, strict=True):
-                try:
-                    now = next(current)
-                except (KeyError, ValueError):  # A deleted variable.
-                    return place
-                if now is not then and key_of(now) != key_of(then):
-                    return place
-        return next((place for array, content, place in self.arrays if _content(array) != content), None)
+def _alike(now: Any, then: Any) -> bool:
+    return bool(key_of(now) == key_of(then))
 
 
 def _content(array: np.ndarray) -> Any:
     return array.shape, array.strides, array.dtype, array.tobytes("A")
+
+
+class Guards:
+    """Each method notes how something is now. An equal number or string in place of another counts as no change."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self._source = Source(alike=_alike, content=_content)
+        self._places: list[Place] = []
+
+    def _fact(self, place: Place, *conditions: str, first: str = "") -> None:
+        """Add code that returns this fact's number unless the conditions hold."""
+        number = len(self._places)
+        self._places.append(place)
+        code = [first] * bool(first) + [f"if not ({condition}): return {number}" for condition in conditions]
+        # A deleted variable, or a collection of another length, raises.
+        self._source.lines += [
+            "try:",
+            *(f"    {line}" for line in code),
+            f"except (KeyError, ValueError): return {number}",
+        ]
+
+    def _is(self, expression: str, then: Any) -> str:
+        return f"{expression} is {self._source(then)} or alike({expression}, {self._source(then)})"
+
+    def entry(self, entries: Mapping[str, Any], name: str, place: Place) -> None:
+        """Guard one entry of a namespace, or its absence."""
+        holder, key = self._source(entries), self._source(name)
+        self._fact(place, self._is(f"{holder}[{key}]", entries[name]) if name in entries else f"{key} not in {holder}")
+
+    def attribute(self, holder: Any, name: str, place: Place) -> Any:
+        """Guard an attribute that runs no code when it is read, and return it."""
+        then, known = getattr(holder, name, MISSING), self._source
+        self._fact(place, self._is(f"getattr({known(holder)}, {known(name)}, {known(MISSING)})", then))
+        return then
+
+    def length(self, collection: Collection[Any], place: Place) -> None:
+        self._fact(place, f"len({self._source(collection)}) == {len(collection)}")
+
+    def members(self, collection: Collection[Any], place: Place) -> None:
+        """Guard all that a list, a set or a dict's view holds, in order."""
+        names = [f"m{position}" for position in range(len(collection))]
+        unpack = f"[{', '.join(names)}] = {self._source(collection)}"
+        self._fact(place, *map(self._is, names, collection), first=unpack)
+
+    def content(self, array: np.ndarray, place: Place) -> None:
+        self.arrays.append(array)
+        self._fact(place, f"content({self._source(array)}) == {self._source(_content(array))}")
+
+    def compile(self) -> Callable[[], int | None]:
+        """Return a function that gives None while every fact holds, and else a number for `place`."""
+        self._source.lines.append("return None")
+        return self._source.function("")
+
+    def place(self, number: int) -> Place:
+        return self._places[number]

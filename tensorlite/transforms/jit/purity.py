@@ -20,7 +20,7 @@ _CONSTANTS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, slice, object, types.EllipsisType}
     | {types.NotImplementedType, types.GenericAlias, types.UnionType, types.CodeType}
     | {types.MemberDescriptorType, types.GetSetDescriptorType, operator.itemgetter, np.finfo, np.iinfo}
-    | {type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid, collections.namedtuple("Pair", "a").a)}
+    | {type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid, vars(collections.namedtuple("Pair", "a"))["a"])}
 )
 _PURE_MODULES = frozenset({"math", "cmath", "operator", "_operator", "itertools", "_functools", "typing", "ml_dtypes"})
 _PURE_BUILTINS = frozenset(
@@ -70,7 +70,7 @@ def is_pure(thing: Any) -> bool:
     if not isinstance(thing, type | types.FunctionType | types.BuiltinFunctionType | type(np.sum)):
         return False
     # A wrapper can claim any module; its globals cannot.
-    source = thing.__globals__.get("__name__") if kind is types.FunctionType else thing.__module__
+    source = thing.__globals__.get("__name__") if isinstance(thing, types.FunctionType) else thing.__module__
     if package_of(source) == "numpy":
         return thing.__module__ in _PURE_NUMPY and thing.__name__ not in _IMPURE_NUMPY
     if source == "builtins":

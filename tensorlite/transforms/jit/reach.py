@@ -6,6 +6,7 @@ and every attribute that any code so far has named on any object so far. What we
 
 from __future__ import annotations
 
+import builtins
 import collections
 import functools
 import sys
@@ -119,10 +120,10 @@ class Reach:
             self._queue.append((sys.modules[package_of(name)], place))
         elif mention.kind == "global":
             thing = self._entry(function.__globals__, function.__globals__, name, place)
-            thing = function.__builtins__.get(name) if thing is MISSING else thing
+            thing = vars(builtins).get(name) if thing is MISSING else thing
         elif name in free and function.__closure__:
             try:
-                thing = self.guards.attributes.add(function.__closure__[free.index(name)], "cell_contents", place)
+                thing = self.guards.attribute(function.__closure__[free.index(name)], "cell_contents", place)
             except ValueError:
                 return self._refuse(f"`{name}` has no value yet", place)
         else:
@@ -138,7 +139,7 @@ class Reach:
         """Guard one entry of a namespace, or its absence, and return it."""
         if (id(holder), name) not in self._guarded:
             self._guarded.add((id(holder), name))
-            (self.guards.items if name in entries else self.guards.presence).add(entries, name, place)
+            self.guards.entry(entries, name, place)
         return entries.get(name, MISSING)
 
     def _module_entry(self, module: types.ModuleType, name: str, place: Place) -> Any:
@@ -185,7 +186,7 @@ class Reach:
                 self._queue.append((self._entry(holder, entries, name, place(name)), place(name)))
             elif name in slots and (id(holder), name) not in self._guarded:
                 self._guarded.add((id(holder), name))
-                self._queue.append((self.guards.attributes.add(holder, name, place(name)), place(name)))
+                self._queue.append((self.guards.attribute(holder, name, place(name)), place(name)))
 
     # Objects
 
@@ -227,7 +228,7 @@ class Reach:
                 return None
         else:
             for part in ("__code__", "__defaults__", "__kwdefaults__"):
-                self._queue.append((self.guards.attributes.add(function, part, place), place))
+                self._queue.append((self.guards.attribute(function, part, place), place))
             self.guards.length(vars(function), place)
             self._hold(function, place)
         for code in bytecode.nested(function.__code__):
@@ -261,9 +262,9 @@ class Reach:
                 self.guards.members(thing, place)
             self._queue += [(item, place) for item in thing]
         if purity.needs_watching(kind):
-            self._queue.append((self.guards.attributes.add(thing, "__class__", place), place))
+            self._queue.append((self.guards.attribute(thing, "__class__", place), place))
         if hasattr(thing, "__dict__"):
-            self.guards.members(self.guards.attributes.add(thing, "__dict__", place).keys(), place)
+            self.guards.members(self.guards.attribute(thing, "__dict__", place).keys(), place)
         if hasattr(thing, "__dict__") or _slots(kind):
             self._hold(thing, place)
         return None

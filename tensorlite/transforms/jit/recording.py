@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import using
 from tensorlite.core.nests import Structure, unflatten
 from tensorlite.core.program import Program
 from tensorlite.core.sizes import substitute
 from tensorlite.core.tape import new_node
 from tensorlite.core.value import Value
 from tensorlite.graph.rewrites import specialize
-from tensorlite.handle.gradients import get_grad, set_grad
+from tensorlite.handle.gradients import set_grad
 from tensorlite.handle.memory import Cut, Handle, Step, View, follow, stable, value_of, write
 from tensorlite.handle.tensor import linked, wrap, wrap_array
 from tensorlite.primitives.indexing import gather
@@ -82,17 +82,6 @@ class Recording:
         program = specialize(self.program, sizes, [None] * len(self.inputs))
         return replace(self, program=program, returned=list(map(filled, self.returned)))
 
-    def sources(self, arguments: Sequence[Handle], roots: bool = True) -> list[Handle] | None:
-        """Return a call's sources, or None if a gradient is there that was not, or the other way round."""
-        sources = [*self.captured, *(with_roots(arguments) if roots else arguments)]
-        for owner, present in self.grads_read:
-            grad = sources[owner]._grad if current().recorder is None else get_grad(sources[owner])
-            if (grad is not None) != present:
-                return None
-            if present:
-                sources.append(grad)
-        return sources
-
     def deliver(self, sources: list[Handle], values: Sequence[Value]) -> Any:
         """Hand out the program's outputs, and return what the function would."""
         values = [_with_flow(value, output.flow) for value, output in zip(values, self.outputs, strict=True)]
@@ -103,10 +92,9 @@ class Recording:
         handles = sources + [new_tensor(*pair) for pair in zip(values[count:], self.outputs[count:], strict=True)]
         for owner, reference in self.grads_set:
             set_grad(sources[owner], reference and resolve(reference, handles))
-        return self.result(handles)
+        return self.nest([resolve(leaf, handles) if type(leaf) is Reference else leaf for leaf in self.returned])
 
-    def result(self, handles: Sequence[Handle]) -> Any:
-        leaves = [resolve(leaf, handles) if type(leaf) is Reference else leaf for leaf in self.returned]
+    def nest(self, leaves: list[Any]) -> Any:
         return leaves[0] if self.structure is None else unflatten(self.structure, leaves)
 
 

@@ -53,7 +53,7 @@ class Tracer(Journal):
         """Take a Tensor that the function reaches. A view is worked out from its root, within the program."""
         root = root_of(tensor)
         if root is not tensor:
-            self.reach.guards.attributes.add(tensor, "_memory", place)
+            self.reach.guards.attribute(tensor, "_memory", place)
         for handle in (root, tensor) if id(tensor) in self._taken else (root,):
             self.captured[id(handle)] = handle
             self.visible.add(id(handle))

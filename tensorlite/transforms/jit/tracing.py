@@ -10,6 +10,7 @@ from tensorlite.core.nests import flatten
 from tensorlite.core.value import Value
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import name_of
+from tensorlite.transforms.jit.entry import entry
 from tensorlite.transforms.jit.guards import Place
 from tensorlite.transforms.jit.trace import Trace, signature_of
 from tensorlite.transforms.jit.tracer import Tracer
@@ -33,8 +34,8 @@ class _Tracer(Tracer):
 
 def trace_call(
     function: Callable[..., Any], call: tuple[Any, Any], leaves: list[Any], refuse: Callable[[Place], None]
-) -> tuple[Any, Trace | None]:
-    """Run a call eagerly, and return its result and its trace. Should `refuse` raise, the call's writes are undone."""
+) -> tuple[Any, Callable[..., Any] | None]:
+    """Run a call eagerly, and return its result and its trace's entry. If `refuse` raises, writes are undone."""
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
     others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
     here = user_line()
@@ -42,12 +43,14 @@ def trace_call(
     with _Tracer(tensors, (name_of(function), here)) as tracer:
         result = tracer.run(function, *call, others)
         reach, guards = tracer.reach, tracer.reach.guards
+        broken = guards.compile()
         after, structure_after = flatten(call)
         if reach.objection:
             tracer.objection = reach.objection
         elif not reach.saw_code:
             tracer.object("a debugger or profiler hides which code it runs", here)
-        elif changed := guards.broken():
+        elif (fact := broken()) is not None:
+            changed = guards.place(fact)
             reason = f"it changes `{changed[0]}`; keep such state in a Tensor and write into that, or change it outside"
             tracer.object(reason, changed[1])
         elif structure_after != structure or any(a is not b for a, b in zip(after, leaves, strict=True)):
@@ -55,11 +58,10 @@ def trace_call(
         elif len(tracer.instructions) > MOST_INSTRUCTIONS:
             tracer.object(f"it runs over {MOST_INSTRUCTIONS:,} operations; compile the body of its loop instead", here)
 
-        trace = None
         if not tracer.objection:
             recording = tracer.recording(result)
             signatures = [tracer.signatures[var] for var in recording.program.inputs]
-            trace = Trace(recording, guards, tracer.sources, signatures, others)
+            trace = Trace(recording, tracer.sources, signatures, guards.arrays)
             if trace.routine.device is None:
                 tracer.object("it uses several devices, or one that cannot compile", here)
             elif trace.overlaps(tracer.sources):
@@ -71,4 +73,6 @@ def trace_call(
         if tracer.objection:
             refuse(tracer.objection)
             return result, None
-    return result, trace
+    run = entry(trace, tracer.sources, len(tensors), broken)
+    vars(run)["others"] = others  # These arguments are known by their identity, which must not pass to another object.
+    return result, run

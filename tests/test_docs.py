@@ -1,0 +1,22 @@
+"""The examples in the manual run, and so does the demo."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(example, page.name, "exec"), namespace)
+
+
+def test_the_digits_example_reaches_its_accuracy(capsys):
+    runpy.run_path(str(ROOT / "examples" / "digits.py"), run_name="__main__")
+    assert float(re.search(r"accuracy +([\d.]+)%", capsys.readouterr().out)[1]) >= 95
