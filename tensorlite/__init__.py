@@ -1,6 +1,7 @@
 """NumPy that differentiates."""
 
 from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -40,6 +41,9 @@ ndarray = Tensor
 _LAZY = {
     "nn": "tensorlite.nn",
     "optim": "tensorlite.optim",
+    **{name: f"tensorlite.{name}" for name in ("data", "fft", "linalg", "random", "scipy", "summary", "testing")},
+    **dict.fromkeys(["save", "load"], "tensorlite.serialization"),
+    "autocast": "tensorlite.nn.precision",
     "bfloat16": "ml_dtypes",
     "jit": "tensorlite.transforms.jit.cache",
     "vmap": "tensorlite.transforms.vectorize",
@@ -49,12 +53,24 @@ _LAZY = {
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_LAZY]
+    _load_the_rest()
+    return [*globals(), *(name for name, module in _LAZY.items() if name not in globals() and _find_spec(module))]
+
+
+def _load_the_rest() -> None:
+    """Define the NumPy names that are not everyday ones."""
+    for part in ("arrangement", "calculation", "interchange"):
+        module = _import_module(f"tensorlite.ops.{part}")
+        globals().update({name: getattr(module, name) for name in module.__all__})
 
 
 def __getattr__(name: str) -> _Any:
     if name in _LAZY:
         module = _import_module(_LAZY[name])
         return globals().setdefault(name, getattr(module, name, module))
+    if not name.startswith("_") or name.startswith("__array_"):
+        _load_the_rest()
+        if name in globals():
+            return globals()[name]
     hint = f"; np.{name} runs on Tensors that need no gradient" if callable(vars(_np).get(name)) else ""
     raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{hint}")

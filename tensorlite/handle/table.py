@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,8 +15,21 @@ from tensorlite.handle.habits import KEYWORDS, refuse_keywords
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FUNCTIONS: dict[Any, Any] = {}
-"""By NumPy function or ufunc. Under None is what runs one that has no entry."""
+
+class _Table(dict[Any, Any]):
+    """By NumPy function or ufunc. Under None is what runs one that we lack.
+
+    Only the everyday functions load with the package, and the others when one of them is first wanted.
+    """
+
+    def __missing__(self, function: Any) -> Any:
+        package = importlib.import_module("tensorlite")
+        module = getattr(function, "__module__", None) or "scipy.special"  # Whose ufuncs do not name it.
+        getattr(package, module.removeprefix("numpy.").partition(".")[0], None)
+        return self.get(function)
+
+
+FUNCTIONS = _Table()
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

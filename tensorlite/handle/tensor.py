@@ -343,13 +343,13 @@ class Tensor(Handle):
     # NumPy's dispatch
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        ours = FUNCTIONS.get(ufunc)
+        ours = FUNCTIONS[ufunc]
         if method != "__call__":
             ours, ufunc = getattr(ours, method, None), getattr(ufunc, method)
         return ours(*inputs, **kwargs) if ours else FUNCTIONS[None](ufunc, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        ours = FUNCTIONS.get(function)
+        ours = FUNCTIONS[function]
         return call(ours, args, kwargs) if ours else FUNCTIONS[None](function, args, kwargs)
 
     # Operators

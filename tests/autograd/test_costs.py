@@ -92,9 +92,8 @@ def test_memory_is_flat_over_training_with_the_collector_off(compiled, no_collec
         for at in range(steps):
             run(data[at % 56 :][:8], labels[:8])
 
-    train(100)
     tracemalloc.start()
-    train(100)
+    train(2000)  # Until the interpreter's free lists are full.
     before = tracemalloc.get_traced_memory()[0]
     train(1000)
     growth = tracemalloc.get_traced_memory()[0] - before

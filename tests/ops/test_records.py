@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-from tests.rig.cases import CASES, NEURAL
 from tests.rig.oracles import assert_gradient, assert_same, leaves, mix, plain
+from tests.rig.records import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -49,7 +49,7 @@ def test_values_and_dtypes_are_numpys(case, single):
     assert all(isinstance(part, tl.Tensor) for part in leaves(result))
 
 
-@each([case for case in CASES if case not in NEURAL and case.name not in ("creation", "views", "linspace")])
+@each([case for case in CASES if case.dispatches])
 def test_numpys_own_functions_dispatch(case):
     arrays = case.arrays()
     assert_same(case.call(np, *tensors(arrays)), case.call(tl, *tensors(arrays)))
@@ -66,7 +66,7 @@ def test_results_alias_their_inputs_where_numpys_do(case):
     assert_same(outcomes[1], outcomes[0], case.ulps)
 
 
-@each([case for case in CASES if case not in NEURAL])
+@each([case for case in CASES if case.in_numpy])
 @pytest.mark.parametrize("spoil", [lambda a: np.stack([a] * 5, -1), lambda a: a[..., :0] if a.ndim else a, np.sum])
 def test_misfitting_inputs_fail_as_in_numpy(case, spoil):
     arrays = case.arrays()

@@ -5,9 +5,11 @@ import pytest
 import tensorlite as tl
 from tensorlite.core.value import PRIMITIVES
 from tensorlite.handle.journal import Journal
-from tests.rig.cases import CASES
 from tests.rig.oracles import mix
+from tests.rig.records import CASES
 
+for name in dir(tl):  # Some primitives are defined only when their part of the package loads.
+    getattr(tl, name)
 ALL = list(vars(PRIMITIVES).values())
 
 

@@ -38,13 +38,18 @@ class Case:
     """One call, written once for `np` and `tl`: `call(xp, *arrays)`, by default the function of that name.
 
     `eager_only` and `fixed_sizes` give the reason why a call cannot be recorded, or cannot take named sizes.
-    `ulps` allows for a formula that rounds differently from NumPy's.
+    `ulps` allows for a formula that rounds differently from NumPy's. Without `in_numpy` the reference is a
+    formula of our own, and without `dispatches` NumPy's function never sees that it was given a Tensor.
     """
 
-    def __init__(self, name, *inputs, call=None, ulps=0, eager_only=None, fixed_sizes=None):
+    def __init__(
+        self, name, *inputs, call=None, ulps=0, eager_only=None, fixed_sizes=None, in_numpy=True, dispatches=True
+    ):
         self.name = name
         self.inputs = inputs
         self.call = call or (lambda xp, *arrays: getattr(xp, name)(*arrays))
+        self.in_numpy = in_numpy
+        self.dispatches = dispatches and in_numpy
         self.ulps = ulps
         self.eager_only = eager_only
         self.fixed_sizes = fixed_sizes or eager_only
@@ -75,3 +80,8 @@ def assigned(index):
         y[index] = values
 
     return written(write)
+
+
+def calls(name, *inputs, **options):
+    """Return a function that turns calls on the same inputs into records."""
+    return lambda *each: [Case(name, *inputs, call=call, **options) for call in each]

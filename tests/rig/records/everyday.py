@@ -1,4 +1,4 @@
-"""One record for each function, and for each way of calling it that takes another path."""
+"""Records for the everyday functions, and for each way of calling them that takes another path."""
 
 import operator
 
@@ -6,17 +6,12 @@ import numpy as np
 import scipy.special
 
 import tensorlite as tl
-from tests.rig.case import Case, assigned, bools, complexes, floats, ints, positive, written
+from tests.rig.case import Case, assigned, bools, calls, complexes, floats, ints, positive, written
 
 S = np.s_
 MASK = np.array([[True, False, True, True], [False, False, True, False], [True, True, False, True]])
 PAIRED = "it pairs an axis with a constant of that length"
 COUNTED = "it needs the length as a number"
-
-
-def calls(name, *inputs, **options):
-    """Return a function that turns calls on the same inputs into records."""
-    return lambda *each: [Case(name, *inputs, call=call, **options) for call in each]
 
 
 ELEMENTWISE = [
@@ -117,7 +112,7 @@ PRODUCTS = [
 ]
 
 SHAPES = [
-    *calls("views", floats(3, 4, 2))(
+    *calls("views", floats(3, 4, 2), dispatches=False)(
         lambda xp, x: (x.reshape(-1, 2), xp.reshape(x, (x.shape[0], -1)), x.T.reshape(-1), x.reshape(8, -1, order="F")),
         lambda xp, x: (x.ravel(), x.T.ravel(), x.T.ravel("K"), x[:, ::2].ravel(), x.flatten(), x.copy(), x.view()),
         lambda xp, x: (
@@ -146,7 +141,7 @@ SHAPES = [
         lambda xp, x: (xp.roll(x, 1, 0), xp.roll(x, (-1, 5), (0, 1)), xp.roll(x, 2), xp.roll(x, 0, 0)),
         lambda xp, x: (xp.tile(x, 2), xp.tile(x, (2, 1, 3)), x.repeat(2), x.repeat(2, 0), x.repeat([1, 0, 2, 1], 1)),
     ),
-    *calls("creation", floats(3, 4))(
+    *calls("creation", floats(3, 4), dispatches=False)(
         lambda xp, x: (
             xp.zeros(x.shape),
             xp.ones_like(x),
@@ -156,7 +151,9 @@ SHAPES = [
         ),
         lambda xp, x: (xp.arange(x.shape[0]), xp.arange(1, 2, 0.25), xp.eye(2, 3, 1), xp.identity(2), xp.ones(2, int)),
     ),
-    *calls("linspace", floats(3), ulps=4)(lambda xp, x: (xp.linspace(x, 3, 4), xp.linspace(0, 1, 3) * x[0])),
+    *calls("linspace", floats(3), ulps=4, dispatches=False)(
+        lambda xp, x: (xp.linspace(x, 3, 4), xp.linspace(0, 1, 3) * x[0])
+    ),
 ]
 
 INDEXES = [
@@ -221,7 +218,7 @@ def cross_entropy(logits, labels):
 
 
 NEURAL = [
-    Case(name, *inputs, call=neural(name, reference), ulps=4)
+    Case(name, *inputs, call=neural(name, reference), ulps=4, in_numpy=False)
     for name, reference, *inputs in [
         ("relu", lambda x: np.maximum(x, 0), floats(3, 4)),
         ("sigmoid", scipy.special.expit, floats(3, 4)),
