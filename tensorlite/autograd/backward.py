@@ -12,7 +12,7 @@ from tensorlite.autograd.sums import add, dense, fit
 from tensorlite.core.cotangents import Owned, Patch, Several, Terms
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
-from tensorlite.core.tape import IDENTITY, RESULT, Node, can_flow, result_node
+from tensorlite.core.tape import IDENTITY, RESULT, Hooks, Node, can_flow, result_node
 from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.primitives.pointwise import conjugate
 from tensorlite.primitives.shapes import LIFTS
@@ -75,8 +75,11 @@ def _sweep(
         else:
             node, g, following = following, carried, None
         xp = PRIMITIVES if on_values else node.device.namespace
-        if node.owner is not None if everywhere else node in targets:
-            found[node] = g = dense(xp, g, node)
+        if node.owner is not None or not everywhere:
+            if type(node.owner) is Hooks and node.owner.functions:
+                g = _through_hooks(dense(xp, g, node), node, node.owner)
+            if everywhere or node in targets:
+                found[node] = g = dense(xp, g, node)
         derivative, parents = node.derivative, node.parents
         if derivative is None:
             if parents is None and node not in targets:
@@ -113,6 +116,15 @@ def _sweep(
         if not (retain_graph or derivative.reusable):
             node.derivative = node.parents = node.saved = node.vars = None
     return found
+
+
+def _through_hooks(g: Any, node: Node, hooks: Hooks) -> Any:
+    if current().recorder is not None:
+        current().recorder.object("its backward pass calls a gradient hook; tl.custom_vjp compiles")
+    gradient = conjugated(g if type(g) is Value else Value(g, node.device))
+    for hook in list(hooks.functions):
+        gradient = hook(gradient)
+    return conjugated(gradient) if type(g) is Value else conjugated(gradient).data
 
 
 def _unusual(xp: Any, g: Any, node: Node, saved: Any, within: Collection[Node] | None) -> tuple[Any, bool, Any]:

@@ -15,36 +15,42 @@ R = TypeVar("R")
 
 
 class Mode:
-    """Whether the tape runs, who records, and where new arrays go. Each remembers the one it replaced."""
+    """Whether the tape runs, who records, where new arrays go and what layers compute in.
 
-    __slots__ = ("device", "outer", "recorder", "taping")
+    Each remembers the one that it replaced.
+    """
 
-    def __init__(self, taping: bool, recorder: Any, device: Device | None, outer: Any) -> None:
+    __slots__ = ("autocast", "device", "outer", "recorder", "taping")
+
+    def __init__(self, taping: bool, recorder: Any, device: Device | None, autocast: Any, outer: Any) -> None:
         self.taping = taping
         self.recorder = recorder
         self.device = device
+        self.autocast = autocast
         self.outer = outer
 
 
-_MODE = ContextVar("tensorlite.mode", default=Mode(True, None, None, None))  # noqa: B039 (a Mode is never changed)
+_MODE = ContextVar("tensorlite.mode", default=Mode(True, None, None, None, None))  # noqa: B039 (it never changes)
 current = _MODE.get
 
 
 class using:
     """A block in which some fields of the mode differ. It holds no state, so threads can share one."""
 
-    __slots__ = ("device", "recorder", "taping")
+    __slots__ = ("autocast", "device", "recorder", "taping")
 
-    def __init__(self, *, taping: Any = ..., recorder: Any = ..., device: Any = ...) -> None:
+    def __init__(self, *, taping: Any = ..., recorder: Any = ..., device: Any = ..., autocast: Any = ...) -> None:
         self.taping = taping
         self.recorder = recorder
         self.device = device
+        self.autocast = autocast
 
     def __enter__(self) -> None:
         mode = current()
         taping = mode.taping if self.taping is ... else self.taping
         recorder = mode.recorder if self.recorder is ... else self.recorder
-        _MODE.set(Mode(taping, recorder, mode.device if self.device is ... else self.device, mode))
+        device = mode.device if self.device is ... else self.device
+        _MODE.set(Mode(taping, recorder, device, mode.autocast if self.autocast is ... else self.autocast, mode))
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         _MODE.set(current().outer)

@@ -36,12 +36,23 @@ class Node:
     vars: Sequence[Var | None] | None
     """What a recorder called the operands and the results."""
     owner: Callable[[], Any] | None
-    """A weak reference to the Tensor that wants this node's gradient."""
+    """Returns the Tensor that wants this node's gradient, if any: a weak reference, or `Hooks` around one."""
     shape: Shape
     """For an operation with several results, their number alone."""
     dtype: DType
     device: Device
     rank: int
+
+
+class Hooks:
+    """Stands in for a node's owner, with functions that see its gradient and return the one to go on with."""
+
+    def __init__(self, owner: Callable[[], Any] | None) -> None:
+        self.owner = owner
+        self.functions: list[Callable[[Any], Any]] = []
+
+    def __call__(self) -> Any:
+        return self.owner and self.owner()
 
 
 def new_node(like: Any, device: Device, derivative: Derivative | None = None, parents: Any = ()) -> Node:

@@ -13,10 +13,11 @@ from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import TAPED, UNTAPED, current
 from tensorlite.core.sizes import same
-from tensorlite.core.tape import can_flow, new_node
+from tensorlite.core.tape import Hooks, can_flow, new_node
 from tensorlite.core.value import PRIVATE, SHARED, Spec, Value
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import Handle, Root, View, is_leaf, replace, stable, value_of, write
+from tensorlite.handle.table import FUNCTIONS
 from tensorlite.primitives.pointwise import add
 from tensorlite.primitives.shapes import copy, detach
 
@@ -48,7 +49,48 @@ def retain_grad(handle: Handle) -> None:
         raise RuntimeError("retain_grad() needs a Tensor that requires a gradient")
     if current().recorder is not None:
         current().recorder.object("it calls retain_grad()")
-    node.owner = weakref.ref(handle)
+    if type(node.owner) is Hooks:
+        node.owner.owner = weakref.ref(handle)
+    else:
+        node.owner = weakref.ref(handle)
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, functions: list[Any], function: Any) -> None:
+        self._functions = functions
+        self._function = function
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        if self._function in self._functions:
+            self._functions.remove(self._function)
+
+
+def register_hook(handle: Handle, hook: Callable[[Any], Any]) -> HookHandle:
+    """Call `hook(gradient)` in each backward pass. What it returns, unless None, replaces the gradient."""
+    node = value_of(handle).node
+    if node is None:
+        raise RuntimeError("register_hook() needs a Tensor that requires a gradient")
+
+    def call(gradient: Value) -> Value:
+        result = hook(FUNCTIONS[np.copy](_holding(gradient)))
+        return gradient if result is None else seed_for(gradient, result, "backward, from a hook,")
+
+    if type(node.owner) is not Hooks:
+        node.owner = Hooks(node.owner)
+    node.owner.functions.append(call)
+    if current().recorder is not None:
+        current().recorder.object("it registers a gradient hook; tl.custom_vjp compiles")
+    value_of(handle).signature = None  # What was compiled for this Tensor knows nothing of the hook.
+    return HookHandle(node.owner.functions, call)
+
+
+def _holding(value: Value) -> Handle:
+    handle = Handle()
+    handle._value = value
+    return handle
 
 
 def get_grad(handle: Handle) -> Any:
@@ -57,7 +99,7 @@ def get_grad(handle: Handle) -> Any:
         recorder.note_grad(handle, read=True)
     if handle._grad is None:
         node = value_of(handle).node
-        if node is not None and node.owner is None:
+        if node is not None and (node.owner is None or node.owner() is None):
             raise RuntimeError(
                 "this Tensor is not a leaf, so backward does not keep its gradient; call retain_grad() on it "
                 "before backward, or read .grad of the leaf that it came from"

@@ -51,6 +51,15 @@ class Journal(Recorder):
         if error_type is not None and issubclass(error_type, Exception):
             self.undo()
 
+    def capture(self, tensor: Handle) -> None:
+        """Tell of a Tensor that the library itself keeps, which the function reaches without naming it."""
+        if isinstance(self.outer, Journal):
+            self.outer.capture(tensor)
+
+    def example_numbers(self) -> list[Value]:
+        """Return the position of this example in each `vmap` around it, as int64 scalars."""
+        return self.outer.example_numbers() if isinstance(self.outer, Journal) else []
+
     def note_view(self, view: Handle) -> None:
         self._views.append(weakref.ref(view))
 

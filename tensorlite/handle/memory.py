@@ -38,12 +38,14 @@ class Cut(Enum):
 class Root:
     """What a root knows once it has views. A 0-d handle that has none of this is an immutable scalar."""
 
-    __slots__ = ("limit", "views")
+    __slots__ = ("limit", "pinned", "views")
 
     def __init__(self) -> None:
         self.views: list[weakref.ref[Handle]] = []
         """The views that hold a cached Value."""
         self.limit = 32
+        self.pinned: Value | None = None
+        """The root's Value while there are such views, so that its reference count tells of them."""
 
 
 class View:
@@ -150,6 +152,7 @@ def _cache(view: Handle, value: Value) -> None:
     view._value = value
     memory = root._memory
     memory.views.append(weakref.ref(view))
+    memory.pinned = root._value
     if len(memory.views) > memory.limit:
         memory.views = [reference for reference in memory.views if reference() is not None]
         memory.limit = 2 * len(memory.views) + 32
@@ -167,6 +170,7 @@ def drop_views(root: Handle) -> None:
             if view is not None and type(view._memory) is View:
                 view._value = None
         memory.views = []
+        memory.pinned = None
 
 
 def replace(root: Handle, value: Value) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.autograd.batching import replay_batched
+from tensorlite.core.device import Device
 from tensorlite.core.errors import TraceError
 from tensorlite.core.nests import flatten, spread, unflatten
 from tensorlite.core.sizes import same
@@ -18,8 +20,20 @@ from tensorlite.handle.convert import as_value, device_of
 from tensorlite.handle.journal import Journal
 from tensorlite.handle.memory import is_leaf, replace, stable, value_of
 from tensorlite.handle.tensor import wrap, wrap_array
-from tensorlite.primitives.shapes import copy, inverse, permute, with_batch
+from tensorlite.primitives.shapes import copy, inverse, iota, permute, with_batch
 from tensorlite.transforms.boundary import has_tensor, is_numeric, name_of, named_after, to_numpy
+
+
+class _Mapping(Journal):
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self.device = device
+        self.number: Value | None = None
+
+    def example_numbers(self) -> list[Value]:
+        if self.number is None:
+            self.number = self.add_input(Value(Spec((), np.dtype(np.int64)), self.device))
+        return [*super().example_numbers(), self.number]
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -43,7 +57,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         if not sizes or not all(same(size, sizes[0]) for size in sizes):
             raise ValueError(f"vmap of {name_of(f)} needs mapped axes of one length, and got lengths {sizes}")
 
-        with Journal() as journal:
+        with _Mapping(next(iter(batches.values())).device) as journal:
             examples = {at: wrap(journal.add_input(_example(batch))) for at, batch in batches.items()}
             given = (examples.get(at, leaf) for at, leaf in enumerate(leaves))
             results, result_structure = flatten(f(*unflatten(structure, given), **kwargs))
@@ -52,7 +66,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             del examples, given, results  # So that the Tensors which still exist are those that `f` reached.
             changed = _changed_outside(journal, f)
         program = prune(journal.finish([*outputs, *(value_of(root) for root in changed)]))
-        replayed = iter(replay_batched(program, list(batches.values()), sizes[0]))
+        inputs = list(batches.values())
+        if journal.number is not None:
+            inputs.append(iota(as_value(0, journal.number.dtype, journal.device), size=sizes[0]))
+        replayed = iter(replay_batched(program, inputs, sizes[0]))
 
         stacked = [
             others[at] if at in others else _stacked(*next(replayed), sizes[0], axis)

@@ -55,7 +55,4 @@ def mix(xp, result):
 
 
 def compiled_call(f, *args):
-    """Return what `f` gives on the first call that runs native code, which is the second."""
-    compiled = tl.jit(f, strict=True)
-    compiled(*args)
-    return compiled(*args)
+    return tl.jit(f, strict=True)(*args)

@@ -35,8 +35,8 @@ _tracing = threading.Lock()
 def jit(f: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
     """Return a function that does what `f` does, as one native call.
 
-    The first call runs eagerly and is recorded; later ones run compiled for as long as everything that `f`
-    can reach is as it was, apart from the values in Tensors. A function whose effects cannot be checked runs
+    The first call is recorded and compiled. That code serves for as long as everything that `f` can reach
+    is as it was, apart from the values in Tensors. A function whose effects cannot be checked runs
     eagerly, with one `EagerFallbackWarning`, or with `strict` raises `TraceError`.
     """
     if f is not None and not callable(f):
@@ -100,7 +100,7 @@ class Compiled:
             leaves = [wrap_like(as_value(leaf), leaf) if _is_array(leaf) else leaf for leaf in given]
             tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
             returns_numpy = bool(tensors) and not has_tensor(given)
-        key = structure, bool(kwargs), mode.taping, mode.device, *map(_key, leaves)
+        key = structure, bool(kwargs), mode.taping, mode.device, mode.autocast, *map(_key, leaves)
 
         for trace in self._traces.get(key, ()):
             if (result := trace(*tensors)) is not MISS:
@@ -116,6 +116,8 @@ class Compiled:
 
     def _miss(self, key: Any, call: tuple[Any, Any], leaves: list[Any]) -> Any:
         """Trace, or run eagerly. After setbacks, tracing is tried ever more rarely, in case their cause has gone."""
+        if _tracing.locked():
+            return self._function(*call[0], **call[1])
         self._misses += 1
         if key in self._refusals:
             self._refusals[key] += 1
@@ -148,6 +150,9 @@ class Compiled:
 
         result, trace = trace_call(self._function, call, leaves, refuse)
         if trace is not None:
+            # The recorded call was undone and runs again compiled, so that no result depends on which call came first.
+            if (result := trace(*(leaf for leaf in leaves if isinstance(leaf, Tensor)))) is MISS:
+                result = self._function(*call[0], **call[1])  # Rounding has changed the outcome of a branch.
             self._refusals.pop(key, None)
             self._traces[key] = [trace, *self._traces.pop(key, ())]
             if sum(map(len, self._traces.values())) > MOST_TRACES:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from sys import getrefcount
 from typing import Any
 
 from tensorlite.core.tape import new_node
 from tensorlite.core.value import Value
-from tensorlite.handle.memory import Handle, View, drop_views, is_exclusive
+from tensorlite.handle.memory import Handle, View, drop_views
 from tensorlite.transforms.jit.recording import Flow, Reference, new_tensor, resolve
 from tensorlite.transforms.jit.source import Source
 from tensorlite.transforms.jit.trace import MISS, Trace, signature_of
@@ -20,49 +20,62 @@ def entry(trace: Trace, sources: list[Handle], argument_count: int, broken: Call
     return writer.source.function(", ".join(writer.names[len(trace.recording.captured) :][:argument_count]))
 
 
-def _fits(value: Value, expected: tuple[Any, ...]) -> bool:
-    """Check an input. A Value never changes, so one that passes keeps the signature, for a quicker check next time."""
-    if signature_of(value) != expected:
-        return False
-    value.signature = expected
-    return True
+def _inspect(values: Sequence[Value], trace: Trace) -> bool | None:
+    """Return None if the inputs do not fit, and else whether those that are written are arrays in their own right.
+
+    A Value never changes, so one that passes keeps the signature, and next time costs one comparison.
+    """
+    plain = True
+    for number, (value, expected) in enumerate(zip(values, trace.signatures, strict=True)):
+        if value.signature is not expected:
+            if signature_of(value) != expected:
+                return None
+            if number in trace.twins and not (value.data.base is None and value.data.flags.writeable):
+                plain = False
+            else:
+                value.signature = expected
+    return plain
 
 
-def _claim(root: Handle) -> bool:
-    drop_views(root)
-    return is_exclusive(root)
+def _listed(items: Iterable[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
 
 
 class _Entry:
-    """Source `i` is called `ti`, and input `i`'s Value `vi`."""
+    """In the code, source or new Tensor `i` is `ti`, input `i`'s Value is `vi`, and new array `i` is `ri`."""
 
     def __init__(self, trace: Trace, sources: list[Handle], argument_count: int, broken: Any) -> None:
         self.trace = trace
         self.recording = recording = trace.recording
-        helpers = {"fits": _fits, "claim": _claim, "references": getrefcount, "resolve": resolve, "Value": Value}
-        self.source = Source(MISS=MISS, trace=trace, broken=broken, new_node=new_node, new_tensor=new_tensor, **helpers)
+        helpers = (_inspect, drop_views, getrefcount, new_node, new_tensor, resolve, Value)
+        self.source = Source(MISS=MISS, trace=trace, broken=broken, **{each.__name__: each for each in helpers})
         self.names = [self.source(handle) for handle in recording.captured]
         self.names += [f"t{position}" for position in range(len(self.names), len(sources))]
-        self.add = self.source.lines.append
+        self.indent = ""
 
         self.find_sources(sources, argument_count)
         self.require(*self.aliasing(sources))
         self.require(*(f"repr({self.names[at]}._memory.steps) == {self.source(repr(s))}" for at, s in recording.routes))
         self.require("broken() is None")
+        values = [f"v{number}" for number in range(len(recording.inputs))]
+        for value, position in zip(values, recording.inputs, strict=True):
+            self.add(f"{value} = {self.names[position]}._value or {self.names[position]}._refresh()")
+        known = [f"{value}.signature is {self.source(s)}" for value, s in zip(values, trace.signatures, strict=True)]
+        self.add(f"plain = {' and '.join(known) or True} or _inspect({_listed(values)}, trace)")
+        self.require("plain is not None")
         if trace.in_place:
-            # Before any Value is in a variable, which would count as another reference to it.
-            self.add(f"free = {' and '.join(self.is_free(self.names[at]) for at in recording.written) or True}")
-        for number, (position, signature) in enumerate(zip(recording.inputs, trace.signatures, strict=True)):
-            self.add(f"v{number} = {self.names[position]}._value or {self.names[position]}._refresh()")
-            self.require(
-                f"v{number}.signature is {self.source(signature)} or fits(v{number}, {self.source(signature)})"
-            )
-        if trace.in_place:
-            self.add("if free:")
-            self.add = lambda line: self.source.lines.append(f"    {line}")
-            self.run_in_place()
-        self.source.lines.append(f"del [{', '.join(f'v{number}' for number in range(len(recording.inputs)))}]")
-        self.source.lines.append(f"return trace.run_apart([{', '.join(self.names)}])")
+            state = [values[twin] for twin in trace.twins]
+            alone = self.alone(state, [f"{value}.data" for value in state])
+            roots = _listed(self.names[position] for position in recording.written)
+            self.add(f"if plain and ({alone} or not any(map(drop_views, {roots})) and {alone}):")
+            self.indent = "    "
+            self.run_in_place([f"{value}.data" for value in values + state])
+            self.indent = ""
+        self.add(f"del {_listed(values)}")
+        self.add(f"return trace.run_apart([{', '.join(self.names)}])")
+
+    def add(self, line: str) -> None:
+        self.source.lines.append(self.indent + line)
 
     def require(self, *conditions: str) -> None:
         for condition in conditions:
@@ -91,50 +104,47 @@ class _Entry:
         return apart + [f"{name} is {twin}" for name, twin in pairs if name != twin]
 
     @staticmethod
-    def is_free(root: str) -> str:
-        """Return `claim(root)`, with its commonest case written out."""
-        no_views = f"({root}._memory is None or not {root}._memory.views)"
-        alone = f"references({root}._value) == 2 == references({root}._value.data) and {root}._value.data.base is None"
-        return f"({no_views} and {alone} or claim({root}))"
+    def alone(variables: list[str], attributes: list[str]) -> str:
+        """Return the condition that each object has one holder, as `is_exclusive` asks, in a single call.
 
-    def run_in_place(self) -> None:
+        Besides its holder, each is referred to by the tuple, by the call, and by its variable if it is in one.
+        """
+        least = 4 * len(variables) + 3 * len(attributes)
+        return f"sum(map(getrefcount, {_listed(variables + attributes)})) == {least}"
+
+    def run_in_place(self, arrays: list[str]) -> None:
         recording, known, device = self.recording, self.source, self.source(self.trace.routine.device)
-        first, count = len(self.names), len(recording.written)
-        made = list(zip(recording.program.outputs, recording.outputs, strict=True))[count:]
-        stamps = [known((object(),)) for _ in recording.refillable]
-        for at, (var, _) in enumerate(made):
-            new = f"{device}.empty({known(var.shape)}, {known(var.dtype)})"
-            if at < len(stamps):
-                # The gradient that the last call made is refilled, if nobody has kept it.
-                grad = f"{self.names[recording.refillable[at]]}._grad"
-                ours = (
-                    f"references({grad}) == 2 and {grad}._value is not None and {grad}._value.signature is {stamps[at]}"
-                )
-                self.add(f"t{first + at} = {grad} if {ours} and {self.is_free(grad)} else None")
-                new = f"{new} if t{first + at} is None else t{first + at}._value.data"
-            self.add(f"r{at} = {new}")
-        arrays = [f"v{number}.data" for number in (*range(len(recording.inputs)), *self.trace.twins)]
-        self.require(
-            f"trace.executable(({''.join(f'{each}, ' for each in arrays + [f'r{at}' for at in range(len(made))])}))"
+        made = list(zip(recording.program.outputs, recording.outputs, strict=True))[len(recording.written) :]
+        tensors = [f"t{len(self.names) + at}" for at in range(len(made))]
+        results = [f"r{at}" for at in range(len(made))]
+        empties = [f"{device}.empty({known(var.shape)}, {known(var.dtype)})" for var, _ in made]
+
+        # The gradients that the last call made are refilled, if nobody has kept any.
+        count = len(recording.refillable)
+        grads, stamps = tensors[:count], [known((object(),)) for _ in range(count)]
+        data = [f"{grad}._value.data" for grad in grads]
+        ours = [f"{grad}._value.signature is {stamp}" for grad, stamp in zip(grads, stamps, strict=True)]
+        self.add(f"{_listed(grads)} = {_listed(f'{self.names[owner]}._grad' for owner in recording.refillable)}")
+        self.add(
+            f"try: spare = {' and '.join([*ours, self.alone(grads, [f'{grad}._value' for grad in grads] + data)])}"
         )
+        self.add("except AttributeError: spare = False")
+        self.add(f"{_listed(results[:count])} = {_listed(data)} if spare else {_listed(empties[:count])}")
+        self.add(f"{_listed(results[count:])} = {_listed(empties[count:])}")
+        self.require(f"trace.executable({_listed(arrays + results)})")
 
-        for at, (_, output) in enumerate(made):
-            node = f"new_node(r{at}, {device}, parents=None)" if output.flow is Flow.USED_UP else None
-            create = f"t{first + at} = new_tensor(Value(r{at}, {device}, {node}), {known(output)})"
-            if at < len(stamps):
-                create = f"if t{first + at} is None: {create}; t{first + at}._value.signature = {stamps[at]}"
-            self.add(create)
-        handles = self.names + [f"t{first + at}" for at in range(len(made))]
+        self.add("if not spare: pass" if not count else "if not spare:")
+        for at, (tensor, result, (_, output)) in enumerate(zip(tensors, results, made, strict=True)):
+            node = f"new_node({result}, {device}, parents=None)" if output.flow is Flow.USED_UP else None
+            create = f"{tensor} = new_tensor(Value({result}, {device}, {node}), {known(output)})"
+            self.add(f"    {create}; {tensor}._value.signature = {stamps[at]}" if at < count else create)
+        handles = self.names + tensors
 
-        def named(reference: Any) -> str:
-            if type(reference) is not Reference:
-                return known(reference)
-            return (
-                f"resolve({known(reference)}, [{', '.join(handles)}])"
-                if reference.view
-                else handles[reference.position]
-            )
+        def named(leaf: Any) -> str:
+            if type(leaf) is not Reference:
+                return known(leaf)
+            return f"resolve({known(leaf)}, {_listed(handles)})" if leaf.view else handles[leaf.position]
 
         for owner, reference in recording.grads_set:
             self.add(f"{self.names[owner]}._grad = {named(reference)}")
-        self.add(f"return {known(recording.nest)}([{', '.join(map(named, recording.returned))}])")
+        self.add(f"return {known(recording.nest)}({_listed(map(named, recording.returned))})")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from tensorlite.core.modes import using
+from tensorlite.core.modes import current, using
 from tensorlite.core.nests import Structure, unflatten
 from tensorlite.core.program import Program
 from tensorlite.core.sizes import substitute
@@ -18,7 +18,7 @@ from tensorlite.handle.gradients import set_grad
 from tensorlite.handle.memory import Cut, Handle, Step, View, follow, stable, value_of, write
 from tensorlite.handle.tensor import linked, wrap, wrap_array
 from tensorlite.primitives.indexing import gather
-from tensorlite.primitives.shapes import detach
+from tensorlite.primitives.shapes import detach, subscript
 
 
 class Flow(Enum):
@@ -94,7 +94,7 @@ class Recording:
             set_grad(sources[owner], reference and resolve(reference, handles))
         return self.nest([resolve(leaf, handles) if type(leaf) is Reference else leaf for leaf in self.returned])
 
-    def nest(self, leaves: list[Any]) -> Any:
+    def nest(self, leaves: Sequence[Any]) -> Any:
         return leaves[0] if self.structure is None else unflatten(self.structure, leaves)
 
 
@@ -114,11 +114,17 @@ def map_indices(function: Callable[[Any], Any], steps: Sequence[Step]) -> tuple[
     return tuple([(how, {"indices": [*map(function, at["indices"])]} if how is gather else at) for how, at in steps])
 
 
+def _at_integers(indices: Sequence[Value]) -> Step:
+    return subscript, {"index": (*(int(index.device.to_host(index.data)) for index in indices), ...)}
+
+
 def resolve(reference: Reference, handles: Sequence[Handle]) -> Handle:
     handle = handles[reference.position]
     if reference.view is None:
         return handle
     steps, cut, writeable = reference.view
     steps = map_indices(lambda index: value_of(handles[index.position]), steps)
+    if current().recorder is None:
+        steps = [_at_integers(at["indices"]) if how is gather else (how, at) for how, at in steps]
     value = value_of(handle)
     return linked(follow(detach(value) if cut else value, steps), handle, steps, cut, writeable)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlite.core.device import Executable
 from tensorlite.core.layout import Layout
+from tensorlite.core.tape import Hooks
 from tensorlite.core.value import PRIMITIVES, SHARED, Value
 from tensorlite.handle.memory import Handle, root_of, value_of
 from tensorlite.transforms.jit.recording import Flow, Recording
@@ -24,7 +25,9 @@ def signature_of(value: Value) -> tuple[Any, ...]:
     if isinstance(value.data, np.generic):
         value.data = np.asarray(value.data)  # The same value, at an address.
     data, node = value.data, value.node
-    return data.shape, data.strides, data.dtype, value.device, node and node.parents == () and node.owner is not None
+    hooked = node is not None and type(node.owner) is Hooks and bool(node.owner.functions)
+    is_leaf = node and node.parents == () and node.owner is not None
+    return data.shape, data.strides, data.dtype, value.device, hooked, is_leaf
 
 
 def _is_dense(layout: Layout | None) -> bool:

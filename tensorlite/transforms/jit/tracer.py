@@ -49,6 +49,9 @@ class Tracer(Journal):
             handle._value = self.add_input(value_of(handle))
             self._taken[id(handle)] = handle, handle._value.var, handle._value.node
 
+    def capture(self, tensor: Handle) -> None:
+        self._capture(tensor, self.place)
+
     def _capture(self, tensor: Handle, place: Place) -> None:
         """Take a Tensor that the function reaches. A view is worked out from its root, within the program."""
         root = root_of(tensor)

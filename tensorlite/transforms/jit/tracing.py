@@ -35,7 +35,7 @@ class _Tracer(Tracer):
 def trace_call(
     function: Callable[..., Any], call: tuple[Any, Any], leaves: list[Any], refuse: Callable[[Place], None]
 ) -> tuple[Any, Callable[..., Any] | None]:
-    """Run a call eagerly, and return its result and its trace's entry. If `refuse` raises, writes are undone."""
+    """Run a call eagerly. Undo it and return its trace's entry, or else call `refuse` and return its result."""
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
     others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
     here = user_line()
@@ -73,6 +73,7 @@ def trace_call(
         if tracer.objection:
             refuse(tracer.objection)
             return result, None
+        tracer.undo()
     run = entry(trace, tracer.sources, len(tensors), broken)
     vars(run)["others"] = others  # These arguments are known by their identity, which must not pass to another object.
-    return result, run
+    return None, run
