@@ -1,29 +1,130 @@
-"""The source of the random numbers that initialise layers."""
+"""The three sources of random numbers, and how to seed, save and restore them together.
+
+`draw_uniform` is for what a compiled step draws, such as dropout's masks. `generator()` initialises layers and
+shuffles data. `legacy_generator()` is behind the functions of `tl.random`.
+"""
 
 from __future__ import annotations
 
+import operator
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tensorlite.core import dtypes
+from tensorlite.core.device import device as find_device
+from tensorlite.core.errors import TraceError, user_line
 from tensorlite.core.modes import current
+from tensorlite.core.nests import flatten, unflatten
+from tensorlite.handle.memory import value_of
+from tensorlite.handle.tensor import Tensor, wrap
+from tensorlite.ops.creation import array, as_shape
+from tensorlite.primitives.random import STEP, split, uniform
 
-_state: dict[str, Any] = {}
+STATE = array(np.frombuffer(os.urandom(8), np.uint64), device="cpu")
+"""The key of the next counter-based draw. It is a Tensor, so a compiled function reads and advances it."""
+
+_generators: dict[str, Any] = {}
+"""Filled at first use, because `numpy.random` is slow to import."""
 
 
-def manual_seed(seed: int) -> None:
-    """Make the initial weights of the layers that are built from now on repeatable."""
-    _note_use()
-    _state["generator"] = np.random.default_rng(seed)
+def draw_uniform(shape: Any, dtype: Any = np.float32, device: Any = None) -> Tensor:
+    """Return fresh draws from [0, 1), which are the same in eager and compiled code and on every device.
+
+    Under `vmap`, each example gets draws of its own.
+    """
+    shape, dtype, device = as_shape(shape), dtypes.checked(dtype), find_device(device)
+    if dtype.kind not in "fV":
+        raise TypeError(f"uniform draws need a real floating dtype, not {dtype}")
+    if any(size < 0 for size in shape if type(size) is int):
+        raise ValueError(f"negative dimensions are not allowed, as in shape {shape}")
+    recorder = current().recorder
+    if recorder is not None:
+        recorder.capture(STATE)
+    key = value_of(STATE[0].to(device))
+    for number in recorder.example_numbers() if recorder else ():
+        key = split(key, number)
+    draws = uniform(key, shape=shape, dtype=dtype)
+    STATE[...] = STATE + STEP
+    return wrap(draws)
 
 
 def generator() -> np.random.Generator:
-    _note_use()
-    if not _state:
-        _state["generator"] = np.random.default_rng()
-    return _state["generator"]
+    """Return the generator that initialises layers and shuffles data."""
+    note_draw()
+    return _sources()["generator"]
 
 
-def _note_use() -> None:
+def legacy_generator() -> np.random.RandomState:
+    """Return the generator behind the functions of `tl.random`."""
+    note_draw()
+    return _sources()["legacy"]
+
+
+def note_draw() -> None:
+    """Keep a draw from a NumPy generator out of any program, which would repeat it for ever."""
+    recorder = current().recorder
+    if recorder is None:
+        return
+    if recorder.example_numbers():
+        file, line = user_line()
+        raise TraceError(
+            f"{file}:{line}: under vmap every example would get the same random numbers; "
+            "draw outside, and map over the draws"
+        )
+    recorder.object("it draws from a NumPy generator; draw outside, and pass the numbers in")
+
+
+def manual_seed(seed: int) -> None:
+    """Make initial weights, dropout, shuffling and the functions of `tl.random` repeatable.
+
+    The functions of `tl.random` then give what NumPy's give after `np.random.seed(seed)`.
+    """
+    seed = operator.index(seed) % 2**64
+    _note_change()
+    STATE[...] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    _generators["generator"] = np.random.default_rng(seed)
+    _generators["legacy"] = np.random.RandomState(seed if seed < 2**32 else divmod(seed, 2**32))
+
+
+def get_rng_state() -> dict[str, Any]:
+    """Return all that `manual_seed` fixes, as a nest of numbers, strings and Tensors that `tl.save` can store."""
+    _note_change()
+    sources = _sources()
+    leaves, structure = flatten(
+        {
+            "key": np.array(STATE),
+            "generator": sources["generator"].bit_generator.state,
+            "legacy": sources["legacy"].get_state(legacy=False),
+        }
+    )
+    return unflatten(structure, [array(x, device="cpu") if isinstance(x, np.ndarray) else x for x in leaves])
+
+
+def set_rng_state(state: Mapping[str, Any]) -> None:
+    """Go on drawing from where `get_rng_state` returned `state`."""
+    _note_change()
+    leaves, structure = flatten(state)
+    plain = unflatten(structure, [np.array(x) if isinstance(x, Tensor) else x for x in leaves])
+    modern, legacy = np.random.default_rng(), np.random.RandomState()
+    try:
+        key = np.asarray(plain["key"], np.uint64).reshape(STATE.shape)
+        modern.bit_generator.state = plain["generator"]
+        legacy.set_state(plain["legacy"])
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"set_rng_state needs what get_rng_state returned, and this is not that: {error!r}") from None
+    STATE[...] = key
+    _generators.update(generator=modern, legacy=legacy)
+
+
+def _sources() -> dict[str, Any]:
+    if not _generators:
+        _generators.update(generator=np.random.default_rng(), legacy=np.random.RandomState())
+    return _generators
+
+
+def _note_change() -> None:
     if current().recorder is not None:
-        current().recorder.object("it draws random initial weights, or seeds them")
+        current().recorder.object("it seeds, saves or restores the random state")
