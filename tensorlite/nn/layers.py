@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,46 +46,3 @@ class ReLU(Module):
 
     def forward(self, input: ArrayLike) -> Tensor:
         return neural.relu(input)
-
-
-class Sequential(Module):
-    """Modules that run one after another, given in order or as one dict of named ones."""
-
-    def __init__(self, *modules: Any) -> None:
-        super().__init__()
-        named = modules[0] if len(modules) == 1 and isinstance(modules[0], Mapping) else dict(enumerate(modules))
-        self._modules: dict[str, Module] = {}
-        for name, module in named.items():
-            self._add(str(name), module)
-
-    def _add(self, name: str, module: Module) -> None:
-        if not isinstance(module, Module):
-            raise TypeError(f"Sequential takes Modules, not {type(module).__name__}; unpack a list with *")
-        self._modules[name] = module
-
-    def append(self, module: Module) -> Sequential:
-        """Add a module at the end."""
-        self._add(str(len(self)), module)
-        return self
-
-    def named_children(self) -> Iterator[tuple[str, Module]]:
-        yield from self._modules.items()
-        yield from (entry for entry in super().named_children() if not entry[0].startswith("_modules."))
-
-    def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
-            input = module(input)
-        return input
-
-    def __getitem__(self, index: int | slice) -> Any:
-        chosen: Any = list(self._modules.items())[index]
-        return Sequential(dict(chosen)) if isinstance(index, slice) else chosen[1]
-
-    def __setitem__(self, index: int, module: Module) -> None:
-        self._add(list(self._modules)[index], module)
-
-    def __iter__(self) -> Iterator[Module]:
-        return iter(self._modules.values())
-
-    def __len__(self) -> int:
-        return len(self._modules)

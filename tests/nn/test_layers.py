@@ -1,7 +1,4 @@
-"""Modules, and the loss's options against plain NumPy."""
-
-import copy
-import pickle
+"""Layers and losses against plain NumPy."""
 
 import numpy as np
 import pytest
@@ -10,28 +7,6 @@ from numpy.testing import assert_allclose
 
 import tensorlite as tl
 from tensorlite import nn
-
-
-class Tied(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
-        self.heads = [nn.Linear(2, 2, bias=False), nn.Linear(2, 1)]
-        self.heads[0].weight = self.body[0].weight
-
-
-def test_parameters_are_found_once_each_under_their_names():
-    names = [name for name, _ in Tied().named_parameters()]
-    assert names == ["body.0.weight", "body.0.bias", "heads.1.weight", "heads.1.bias"]
-
-
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_duplicate_keeps_tied_weights_tied_and_is_independent(duplicate):
-    model = Tied()
-    twin = duplicate(model)
-    twin.body[0].weight.data[...] = 0
-    assert twin.heads[0].weight is twin.body[0].weight
-    assert model.body[0].weight.any()
 
 
 def test_linear_has_pytorchs_layout_and_range_and_casts_its_input():
