@@ -1,0 +1,34 @@
+"""Tensors over memory that belongs to something else."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.modes import current
+from tensorlite.handle.table import implements
+from tensorlite.handle.tensor import Tensor
+from tensorlite.ops.creation import asarray
+
+__all__ = ["from_dlpack", "frombuffer"]
+
+
+@implements(np.frombuffer)
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0, *, like: Any = None) -> Tensor:
+    """Return a vector that shares the memory of an object such as a `bytearray`."""
+    _note_foreign_memory("frombuffer")
+    return asarray(np.frombuffer(buffer, dtype, count, offset))
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    """Return a Tensor that shares the memory of another library's array, unless `copy` or `device` says otherwise."""
+    if not isinstance(x, Tensor):
+        _note_foreign_memory("from_dlpack")
+        x = np.from_dlpack(x, copy=False if copy is False else None)
+    return asarray(x, device=device, copy=copy)
+
+
+def _note_foreign_memory(name: str) -> None:
+    if current().recorder is not None:
+        current().recorder.object(f"it calls {name}, whose memory can change unseen; call that outside")
