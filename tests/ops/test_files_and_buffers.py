@@ -53,7 +53,7 @@ def test_jit_reads_a_file_at_each_call(tmp_path):
     path = str(tmp_path / "value.txt")
     shifted = tl.jit(lambda x: x + tl.loadtxt(path))
     np.savetxt(path, [1.0])
-    with pytest.warns(tl.EagerFallbackWarning, match="uses a file"):
+    with pytest.warns(tl.EagerFallbackWarning, match="loadtxt"):
         shifted(tl.zeros(1))
     np.savetxt(path, [2.0])
     assert shifted(tl.zeros(1)).tolist() == [2]
