@@ -37,7 +37,7 @@ _BOOL = np.dtype(bool)
 _ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
-def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+def sorted_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     if axis is None:
         return _ALL_AXES[ndim]
     if type(axis) is int:
@@ -65,7 +65,7 @@ def _reduce(
     initial: Any,
     where: ArrayLike,
 ) -> Tensor:
-    axes = _axes(axis, value.data.ndim)
+    axes = sorted_axes(axis, value.data.ndim)
     if out is None and initial is None and where is True:
         return wrap(apply_unary(primitive, value, {"axes": axes, "keepdims": keepdims}))
     identity = getattr(np, combine.name).identity
@@ -210,7 +210,7 @@ def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: 
 
 def _count(a: Tensor, axis: Axis, keepdims: bool, where: ArrayLike) -> Any:
     if where is True:
-        return math.prod([a.shape[each] for each in _axes(axis, a.ndim)])
+        return math.prod([a.shape[each] for each in sorted_axes(axis, a.ndim)])
     return sum(broadcast_to(where, a.shape), axis, np.intp, keepdims=keepdims)
 
 
@@ -232,7 +232,7 @@ def mean(
     value = as_value(a)
     data = value.data
     if dtype is out is None and where is True and data.dtype.char in "fdFD" and type(data.size) is int and data.size:
-        total = apply_unary(reductions.sum, value, {"axes": _axes(axis, data.ndim), "keepdims": keepdims})
+        total = apply_unary(reductions.sum, value, {"axes": sorted_axes(axis, data.ndim), "keepdims": keepdims})
         return wrap(apply_binary(pointwise.divide, total, data.size // total.data.size))
     a = as_tensor(a)
     inner, outer = _averaging_dtypes(a, dtype)
@@ -241,6 +241,12 @@ def mean(
         warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=3)
     quotient = sum(a, axis, inner, None, keepdims, where=where) / count
     return into(out, as_dtype(value_of(quotient), outer), "mean", "unsafe")
+
+
+def lost_degrees(ddof: float, correction: float | None) -> float:
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction are two names for one thing; pass only one")
+    return ddof if correction is None else correction
 
 
 @implements(np.var)
@@ -263,9 +269,12 @@ def var(
     if gap.dtype.kind == "c":
         gap, outer = abs(gap), np.finfo(outer).dtype
     count = _count(a, axis, keepdims, where)
-    if ddof := (ddof if correction is None else correction):
+    if ddof := lost_degrees(ddof, correction):
         count = builtins.max(count - ddof, 0) if type(count) is int else maximum(count - ddof, 0)
-    return into(out, as_dtype(value_of(sum(gap * gap, axis, None, None, keepdims, where=where) / count), outer), "var")
+    if isinstance(count, int | float) and count == 0:
+        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=3)
+    total = sum(gap * gap, axis, None, None, keepdims, where=where)
+    return into(out, as_dtype(value_of(total / count), outer), "var", "unsafe")
 
 
 @implements(np.std)
@@ -276,9 +285,18 @@ def std(
     out: Any = None,
     ddof: float = 0,
     keepdims: bool = False,
-    **options: Any,
+    *,
+    where: ArrayLike = True,
+    mean: ArrayLike = None,
+    correction: float | None = None,
 ) -> Tensor:
     """Return the standard deviation along `axis`, or of all elements. Its slope is 0 where it is 0."""
-    variance = var(a, axis, dtype, None, ddof, keepdims, **options)
+    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
+    return into(out, value_of(deviation(variance)), "std")
+
+
+def deviation(variance: Tensor) -> Tensor:
+    """Return the square root, with a slope of 0 at 0."""
     flat = variance == 0
-    return into(out, value_of(choose(flat, 0, sqrt(choose(flat, 1, variance)))), "std")
+    root = value_of(choose(flat, 0, sqrt(choose(flat, 1, variance))))
+    return wrap(root if variance.ndim else as_dtype(root, variance.dtype))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,15 +15,13 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_binary, apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle import indexing
-from tensorlite.handle.convert import as_dtype, as_value, device_of, leading, operands
+from tensorlite.handle.convert import as_dtype, as_value, device_of, leading, operand, operands
 from tensorlite.handle.inplace import deliver
-from tensorlite.handle.memory import value_of
+from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.table import FUNCTIONS
-from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.creation import as_tensor
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
+from tensorlite.ops.creation import as_tensor, asarray
 from tensorlite.primitives import pointwise
-from tensorlite.primitives.indexing import accumulate
 
 
 def into(out: Any, result: Value, name: str, casting: str = "same_kind", broadcasts: bool = False) -> Any:
@@ -31,8 +30,10 @@ def into(out: Any, result: Value, name: str, casting: str = "same_kind", broadca
         (out,) = out
     if out is None:
         return wrap(result)
-    if not isinstance(out, Tensor | np.ndarray):
-        raise TypeError(f"{name} needs a Tensor or an ndarray as out, not {type(out).__name__}")
+    if out is ...:
+        return wrap_array(result)
+    if not isinstance(out, Tensor | np.ndarray) or (isinstance(out, Tensor) and is_scalar(out)):
+        raise TypeError(f"{name} needs an array to write into as out, not {out!r:.40}")
     if not broadcasts and not same(out.shape, result.shape):
         raise ValueError(f"{name} cannot put its result of shape {result.shape} into an output of shape {out.shape}")
     deliver(as_tensor(out), result, name, casting)
@@ -42,124 +43,123 @@ def into(out: Any, result: Value, name: str, casting: str = "same_kind", broadca
 class Ufunc(Protocol):
     """One of NumPy's ufuncs, for Tensors. It is a function with attributes, since calling an object is slower."""
 
-    def __call__(self, *args: ArrayLike, **options: Any) -> Tensor: ...
+    def __call__(self, *args: ArrayLike, **options: Any) -> Any: ...
 
     nin: int
     nout: int
     identity: Any
     reduce: Callable[..., Tensor]
     accumulate: Callable[..., Tensor]
+    reduceat: Callable[..., Tensor]
     outer: Callable[..., Tensor]
     at: Callable[..., None]
 
 
-def _define(original: np.ufunc, primitive: Primitive) -> Ufunc:
-    methods = _Methods(original, primitive)
+_ATTRIBUTES = ("nin", "nout", "nargs", "identity", "ntypes", "types", "signature", "resolve_dtypes")
+
+
+def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
+    """Make and register our form of a ufunc, from a pointwise primitive for each of its results."""
+    primitive = primitives[0]
 
     def unary(x: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
-            return methods.call((x,), out, **options)
+            return _call(original, primitives, (x,), out, **options)
         return wrap(apply_unary(primitive, (x._value or x._refresh()) if isinstance(x, Tensor) else as_value(x)))
 
     def binary(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
-            return methods.call((x1, x2), out, **options)
+            return _call(original, primitives, (x1, x2), out, **options)
         x, y = operands(x1, x2)
         return wrap(apply_binary(primitive, leading(x, y), y))
 
-    function: Any = unary if original.nin == 1 else binary
+    def general(*args: ArrayLike, out: Any = None, **options: Any) -> Any:
+        inputs, outs = args[: original.nin], args[original.nin :]
+        if not original.nin <= len(args) <= original.nargs or (outs and out is not None):
+            raise TypeError(f"{original.__name__} takes {original.nin} inputs and at most {original.nout} outputs")
+        outs += (None,) * (original.nargs - len(args))
+        return _call(original, primitives, inputs, outs if out is None else out, **options)
+
+    function: Any = general if original.nout > 1 or original.nin > 2 else unary if original.nin == 1 else binary
     function.__name__ = function.__qualname__ = original.__name__
     function.__module__ = "tensorlite"
     function.__doc__ = f"As `numpy.{original.__name__}`, element by element, with gradients."
-    function.nin, function.nout, function.identity = original.nin, original.nout, original.identity
-    function.reduce, function.accumulate = methods.reduce, methods.accumulate
-    function.outer, function.at = methods.outer, methods.at
+    vars(function).update({name: getattr(original, name) for name in _ATTRIBUTES})
+    vars(function).update(
+        {name: _method(name, original) for name in ("reduce", "accumulate", "reduceat", "outer", "at")}
+    )
     FUNCTIONS[original] = function
     return function
 
 
-class _Methods:
-    """All that a ufunc does beyond a plain call."""
+def _method(name: str, original: np.ufunc) -> Callable[..., Any]:
+    """Return a ufunc's method, whose code loads at its first call."""
 
-    def __init__(self, original: np.ufunc, primitive: Primitive) -> None:
-        self.name = original.__name__
-        self._original = original
-        self._primitive = primitive
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module("tensorlite.ops.calculation.methods"), name)(original, *args, **kwargs)
 
-    def call(
-        self,
-        args: tuple[Any, ...],
-        out: Any = None,
-        *,
-        where: ArrayLike = True,
-        casting: Any = "same_kind",
-        order: str = "K",
-        dtype: Any = None,
-        subok: bool = True,
-    ) -> Tensor:
-        out = out[0] if type(out) is tuple else out
-        result = self._computed(args, None if dtype is None else dtypes.checked(dtype), casting)
-        if where is not True:
-            mask = as_value(where, None, result.device)
-            if mask.dtype.kind != "b":
-                raise TypeError(f"{self.name} needs a boolean array as where, not {mask.dtype}")
-            if out is not None and np.can_cast(result.dtype, out.dtype, casting):
-                result = pointwise.where(mask, as_dtype(result, out.dtype), as_value(out, None, result.device))
-            else:
-                result = pointwise.where(mask, result, as_value(0, result.dtype, result.device))
-        return into(out, result, self.name, casting, broadcasts=True)
-
-    def _computed(self, args: tuple[Any, ...], dtype: Any, casting: Any) -> Value:
-        values = operands(*args)
-        values[0] = leading(values[0], values[-1])
-        if dtype is not None:
-            signature = (*(None,) * len(args), dtype)
-            kinds = (*map(dtypes.dtype_of, values), None)
-            loop = self._original.resolve_dtypes(kinds, signature=signature, casting=casting)
-            device = device_of(args)
-            values = [
-                as_value(value, kind, device) if type(value) in NUMBERS else as_dtype(value, kind)
-                for value, kind in zip(values, loop, strict=False)
-            ]
-        return apply(self._primitive, *values)
-
-    def outer(self, a: ArrayLike, b: ArrayLike, /, **options: Any) -> Tensor:
-        """Apply this to every pair of an element of `a` and an element of `b`."""
-        a, b = as_tensor(a), as_tensor(b)
-        return self.call((a.reshape(a.shape + (1,) * b.ndim), b), **options)
-
-    def reduce(self, array: ArrayLike, axis: Any = 0, dtype: Any = None, out: Any = None, **options: Any) -> Tensor:
-        """Combine the elements along `axis`."""
-        if self._original not in _REDUCTIONS:
-            return FUNCTIONS[None](self._original.reduce, (array, axis, dtype), {"out": out, **options})
-        array = array if dtype is None else as_tensor(array).astype(dtype, copy=False)
-        if self._original in _RUNNING:
-            options["dtype"] = dtype
-        return FUNCTIONS[_REDUCTIONS[self._original]](array, axis, out=out, **options)
-
-    def accumulate(self, array: ArrayLike, axis: int = 0, dtype: Any = None, out: Any = None) -> Tensor:
-        """Combine the elements along `axis`, keeping every step."""
-        if self._original not in _RUNNING:
-            return FUNCTIONS[None](self._original.accumulate, (array, axis, dtype), {"out": out})
-        return FUNCTIONS[_RUNNING[self._original]](array, axis, dtype, out)
-
-    def at(self, a: Tensor, indices: Any, b: ArrayLike = None, /) -> None:
-        """Add to or subtract from `a[indices]` in place, once for each time that an index appears."""
-        if self._original not in (np.add, np.subtract):
-            raise NotImplementedError(f"{self.name}.at is not available for Tensors; add.at and subtract.at are")
-        target = as_tensor(a)
-        change = as_tensor(b) if self._original is np.add else -as_tensor(b)
-        indexing.store(target, indices, wrap(as_dtype(value_of(change.to(target.device)), target.dtype)), accumulate)
+    return method
 
 
-_RUNNING = {np.add: np.cumsum, np.multiply: np.cumprod}
-_REDUCTIONS = {
-    np.add: np.sum,
-    np.multiply: np.prod,
-    np.maximum: np.max,
-    np.minimum: np.min,
-    np.logical_or: np.any,
-    np.logical_and: np.all,
-}
+def _call(
+    original: np.ufunc,
+    primitives: tuple[Primitive, ...],
+    args: tuple[Any, ...],
+    out: Any,
+    *,
+    where: ArrayLike = True,
+    casting: Any = "same_kind",
+    order: str | None = "K",
+    dtype: Any = None,
+    subok: bool = True,
+    signature: Any = None,
+) -> Any:
+    """Call a ufunc with keywords."""
+    name = original.__name__
+    outs = out if type(out) is tuple else (out,) * (original.nout if out is ... else 1)
+    if len(outs) != original.nout:
+        raise (ValueError if type(out) is tuple else TypeError)(f"{name} needs a tuple of {original.nout} as out")
+    device = device_of((*args, *outs, where))
+    values = [operand(x, device) for x in args]
+    if dtype is not None or signature is not None or casting != "same_kind":
+        values = _in_loop(original, values, dtype, signature, casting, device)
+    values[0] = leading(values[0], values[-1])
+    mask = None
+    if where is not True:
+        mask = as_value(where, None if hasattr(where, "dtype") else np.dtype(bool), device)
+        if mask.dtype.kind != "b":
+            raise TypeError(f"{name} needs a boolean array as where, not {mask.dtype}")
+        # What is left out must cause no warning or error, so a number in the function's domain replaces it.
+        harmless = original is not np.arctanh
+        values = [x if type(x) in NUMBERS else pointwise.where(mask, x, harmless) for x in values]
 
-UFUNCS = {original.__name__: _define(original, primitive) for original, primitive in pointwise.UFUNCS.items()}
+    def finish(result: Value, out: Any) -> Any:
+        given = isinstance(out, Tensor | np.ndarray)
+        if mask is not None and given and np.can_cast(result.dtype, out.dtype, casting):
+            result = pointwise.where(mask, as_dtype(result, out.dtype), as_value(out, None, result.device))
+        elif mask is not None:
+            result = pointwise.where(mask, result, False)
+        if order != "K" and not given:
+            result = value_of(asarray(wrap_array(result), order=order))
+        return into(out, result, name, casting, broadcasts=True)
+
+    results = [apply(primitive, *values) for primitive in primitives]
+    return finish(results[0], outs[0]) if original.nout == 1 else tuple(map(finish, results, outs))
+
+
+def _in_loop(original: np.ufunc, values: list[Any], dtype: Any, signature: Any, casting: Any, device: Any) -> list[Any]:
+    """Cast operands to the loop that NumPy picks for these keywords."""
+    if dtype is not None:
+        if signature is not None:
+            raise TypeError(f"{original.__name__} takes a dtype or a signature, not both")
+        signature = (None,) * original.nin + (dtypes.checked(dtype),) * original.nout
+    kinds = (*map(dtypes.dtype_of, values), *(None,) * original.nout)
+    loop = original.resolve_dtypes(kinds, casting=casting, **({} if signature is None else {"signature": signature}))
+    return [
+        as_value(value, kind, device) if type(value) in NUMBERS else as_dtype(value, kind)
+        for value, kind in zip(values, loop, strict=False)
+    ]
+
+
+UFUNCS = {original.__name__: define(original, primitive) for original, primitive in pointwise.UFUNCS.items()}
+"""The everyday ufuncs under each of their NumPy names."""

@@ -1,0 +1,185 @@
+"""Polynomials, as vectors of coefficients from the highest power down."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorlite.handle.table import implements
+from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.calculation.calculus import convolve
+from tensorlite.ops.calculation.common import floating, fresh, refuse, together
+from tensorlite.ops.calculation.sorting import sort
+from tensorlite.ops.creation import arange, as_tensor, eye, ones, zeros, zeros_like
+from tensorlite.ops.elementwise import sqrt
+from tensorlite.ops.joining import concatenate, stack
+from tensorlite.ops.shapes import atleast_1d
+
+__all__ = ["poly", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots"]
+
+
+def _padded(a1: ArrayLike, a2: ArrayLike) -> list[Tensor]:
+    pair = atleast_1d(*together(a1, a2))
+    length = max(map(len, pair))
+    return [p if len(p) == length else concatenate([zeros_like(p, shape=length - len(p)), p]) for p in pair]
+
+
+def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
+    """Drop the leading coefficients that are zero, but keep one. The first test is all that `jit` usually sees."""
+    if len(p) < 2 or not abs(p[0]) <= tolerance:
+        return p
+    significant = ~(abs(p) <= tolerance)
+    return p[int(significant.argmax()) :] if significant.any() else p[-1:]
+
+
+@implements(np.polyval)
+def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
+    """Evaluate a polynomial by Horner's rule."""
+    p, x = together(p, x)
+    result = zeros_like(x)
+    for coefficient in p:
+        result = result * x + coefficient
+    return result
+
+
+@implements(np.polyadd)
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
+    """Return the sum of two polynomials."""
+    first, second = _padded(a1, a2)
+    return first + second
+
+
+@implements(np.polysub)
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
+    """Return the difference of two polynomials."""
+    first, second = _padded(a1, a2)
+    return first - second
+
+
+@implements(np.polymul)
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
+    """Return the product of two polynomials, each without its leading zeros."""
+    factors = atleast_1d(*together(a1, a2))
+    if any(p.ndim > 1 for p in factors):
+        raise ValueError(f"a polynomial is a vector, but the shapes are {[p.shape for p in factors]}")
+    first, second = (_trimmed(p) if len(p) else zeros_like(p, shape=1) for p in factors)
+    return convolve(first, second)
+
+
+@implements(np.polydiv)
+def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Tensor, Tensor]:
+    """Return the quotient and the remainder of two polynomials."""
+    u, v = (p + 0.0 for p in atleast_1d(*together(u, v)))
+    rest = u.astype((u[0] + v[0]).dtype)
+    quotient = zeros_like(rest, shape=max(len(u) - len(v) + 1, 1))
+    for at in range(len(u) - len(v) + 1):
+        quotient[at] = factor = (1.0 / v[0]) * rest[at]
+        rest[at : at + len(v)] -= factor * v
+    return quotient, _trimmed(rest, 1e-8)
+
+
+def _order(m: Any) -> int:
+    if int(m) < 0:
+        raise ValueError(f"the order of a derivative or an integral cannot be negative, as {m} is")
+    return int(m)
+
+
+@implements(np.polyder)
+def polyder(p: ArrayLike, m: int = 1) -> Tensor:
+    """Return the `m`th derivative of a polynomial."""
+    p = as_tensor(p)
+    for _ in range(_order(m)):
+        p = arange(len(p) - 1, 0, -1, device=p.device) * p[:-1]
+    return p
+
+
+@implements(np.polyint)
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Tensor:
+    """Return the `m`th antiderivative of a polynomial, with the constants of integration `k`."""
+    m = _order(m)
+    p, k = together(p, 0.0 if k is None else k)
+    k = atleast_1d(k)
+    if 1 != len(k) < m:
+        raise ValueError(f"k must be one number, or {m} of them, not {len(k)}")
+    for step in range(m):
+        p = concatenate([p / arange(len(p), 0, -1, device=p.device), k[step % len(k), None]])
+    return p
+
+
+@implements(np.poly)
+def poly(seq_of_zeros: ArrayLike) -> Tensor:
+    """Return the polynomial with these roots and a first coefficient of 1, or a matrix's characteristic one."""
+    found = atleast_1d(seq_of_zeros)
+    if found.ndim == 2 and found.shape[0] == found.shape[1] != 0:
+        found = np.linalg.eigvals(found)
+    elif found.ndim != 1:
+        raise ValueError(f"poly needs a vector or a square matrix that is not empty, not shape {found.shape}")
+    found = floating(found)
+    result = one = ones(1, found.dtype, device=found.device)
+    for root in found:
+        result = convolve(result, concatenate([one, -root[None]]))
+    if found.dtype.kind == "c" and (sort(found) == sort(found.conj())).all():
+        return result.real.copy()
+    return result if len(found) else as_tensor(1.0)[()]
+
+
+@implements(np.roots)
+def roots(p: ArrayLike) -> Tensor:
+    """Return the roots of a polynomial, which are the eigenvalues of its companion matrix."""
+    p = atleast_1d(p)
+    if p.ndim != 1:
+        raise ValueError(f"roots needs a vector, not shape {p.shape}")
+    p = floating(_trimmed(p))
+    if len(p) < 2:
+        return zeros(0, device=p.device)
+    # Trailing zeros are exact roots, which a gradient still moves: only the whole matrix shows how.
+    core = p if p.requires_grad else _trimmed(p[::-1])[::-1]
+    at_zero = zeros(len(p) - len(core), p.real.dtype, device=p.device)
+    if len(core) == 1:
+        return at_zero
+    below = eye(len(core) - 2, len(core) - 1, dtype=p.dtype, device=p.device)
+    companion: Any = concatenate([(-core[1:] / core[0])[None], below])
+    return concatenate([np.linalg.eigvals(companion), at_zero])
+
+
+@implements(np.polyfit)
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike = None,
+    cov: bool | str = False,
+) -> Any:
+    """Return the polynomial of degree `deg` that fits points best in least squares, with residuals scaled by `w`."""
+    terms = _order(deg) + 1
+    x, y = (each + 0.0 for each in together(x, y))
+    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
+        raise TypeError(f"polyfit needs a vector x, and a value or a row of y for each, not {x.shape} and {y.shape}")
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    wide = x.astype(np.promote_types(x.dtype, int))
+    basis: Any = stack([wide**power for power in reversed(range(terms))], -1)
+    as_columns = (..., *(None,) * (y.ndim - 1))
+    if w is not None:
+        w = together(x, w)[1]
+        if w.shape != x.shape:
+            raise TypeError(f"polyfit needs a weight for each of {len(x)} points, not shape {w.shape}")
+        basis, y = basis * w[:, None], (y * w[as_columns]).astype(y.dtype)
+    # Columns of one length condition the problem better.
+    scales = sqrt((basis * basis).sum(0))
+    basis = basis / scales
+    solution, residuals, rank, singular_values = np.linalg.lstsq(basis, y, rcond)
+    coefficients = solution / scales[as_columns]
+    if full:
+        return coefficients, residuals, rank, singular_values, fresh(as_tensor(rcond))
+    refuse(rank != terms, "Polyfit may be poorly conditioned", np.exceptions.RankWarning)
+    if not cov:
+        return coefficients
+    unscaled = np.linalg.inv(basis.T @ basis) / (scales[:, None] * scales)
+    if cov == "unscaled":
+        return coefficients, unscaled[as_columns]
+    if len(x) <= terms:
+        raise ValueError(f"scaling the covariance needs more points than the {terms} coefficients, not {len(x)}")
+    return coefficients, unscaled[as_columns] * (residuals / (len(x) - terms))

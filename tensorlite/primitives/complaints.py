@@ -1,0 +1,34 @@
+"""The primitive that raises or warns about values, so that a recorded program does so too."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from tensorlite.core.errors import user_line
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.value import Spec
+
+_SHOWN: dict[str, Any] = {}
+"""For each file, the record that lets `warnings` show a message once for a line."""
+
+
+def _complain(faults: Any, kind: type[Exception], message: str) -> Any:
+    if faults.any():
+        if not issubclass(kind, Warning):
+            raise kind(message)
+        file, line = user_line()
+        warnings.warn_explicit(message, kind, file, line, registry=_SHOWN.setdefault(file, {}))
+    return faults.copy()
+
+
+complain: Primitive = Primitive(
+    "complain",
+    "faults",
+    infer=lambda faults, kind, message: Spec(faults.shape, faults.dtype),
+    vjp="its operand and its result are boolean",
+    batch=lambda size, batched, faults, **params: complain(faults, **params),
+    kernel=lambda xp: _complain,
+    fallible=True,
+)
+"""Returns booleans as they are. If any is true, it first raises or warns with a `kind` of exception."""

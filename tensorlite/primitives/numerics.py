@@ -1,0 +1,116 @@
+"""NumPy's less common pointwise functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.dtypes import dtype_of
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.tape import unchanged
+from tensorlite.primitives.pointwise import DISCRETE, _flat, _power_base, _power_exponent, _share, pointwise, ufunc
+
+_LN2 = math.log(2)
+
+
+def _preferred(xp: Any, g: Any, mine: Any, other: Any, out: Any) -> Any:
+    """Return all of `g` where `mine` was chosen, half of it in a tie, and exactly 0 elsewhere."""
+    tie = xp.equal(mine, other) | xp.isnan(out)
+    return xp.where(tie, 0.5 * g, xp.where(xp.equal(mine, out), g, 0))
+
+
+def _like(xp: Any, x: Any, g: Any) -> Any:
+    return xp.cast(x, dtype=g.dtype)
+
+
+def _share2(xp: Any, g: Any, x: Any, y: Any) -> Any:
+    return _share(xp, g, _like(xp, x, g) * _LN2, _like(xp, y, g) * _LN2)
+
+
+def _scaled(factor: float) -> Callable[..., Any]:
+    return lambda xp, g: g * factor
+
+
+_CHOICE = (
+    lambda xp, g, x, y, out: _preferred(xp, g, x, y, out),
+    lambda xp, g, x, y, out: _preferred(xp, g, y, x, out),
+)
+ufunc(np.fmax, *_CHOICE)
+ufunc(np.fmin, *_CHOICE)
+ufunc(np.fabs, lambda xp, g, x: g * xp.sign(x))
+ufunc(np.fmod, unchanged, lambda xp, g, x, y, out: -g * xp.rint((x - out) / y))
+ufunc(np.copysign, lambda xp, g, x, out: g * (xp.sign(_like(xp, x, g)) * xp.sign(out)), _flat)
+ufunc(np.heaviside, _flat, lambda xp, g, x: xp.where(xp.equal(x, 0), g, 0))
+ufunc(
+    np.float_power,
+    lambda xp, g, x, y: _power_base(xp, g, _like(xp, x, g), y),
+    lambda xp, g, x, out: _power_exponent(xp, g, x, out),
+)
+ufunc(np.logaddexp2, _share2, lambda xp, g, x, y: _share2(xp, g, y, x))
+ufunc(np.deg2rad, _scaled(math.pi / 180))
+ufunc(np.radians, _scaled(math.pi / 180))
+ufunc(np.rad2deg, _scaled(180 / math.pi))
+ufunc(np.degrees, _scaled(180 / math.pi))
+ufunc(np.ldexp, lambda xp, g, y: xp.ldexp(g, y), _flat)
+ufunc(np.nextafter, unchanged, _flat)
+ufunc(np.spacing, _flat)
+ufunc(np.gcd, DISCRETE)
+ufunc(np.lcm, DISCRETE)
+ufunc(np.bitwise_count, DISCRETE)
+
+
+def _part(name: str, function: np.ufunc, position: int, vjp: Any) -> Primitive:
+    """Define one of the two results of a ufunc of one operand."""
+
+    def loop(x: Any) -> tuple[Any, ...]:
+        operand, *results = function.resolve_dtypes((np.dtype(dtype_of(x)), None, None))
+        return operand, results[position]
+
+    def kernel(xp: Any) -> Callable[..., Any]:
+        return lambda x: getattr(xp, function.__name__)(x)[position]
+
+    return pointwise(name, "x", loop, vjp, kernel=kernel)
+
+
+fractional_part = _part("fractional_part", np.modf, 0, [unchanged])
+integral_part = _part("integral_part", np.modf, 1, [_flat])
+mantissa = _part("mantissa", np.frexp, 0, [lambda xp, g, x: xp.ldexp(g, -xp.binary_exponent(x))])
+binary_exponent = _part("binary_exponent", np.frexp, 1, DISCRETE)
+
+
+def _sinc_vjp(xp: Any, g: Any, x: Any, out: Any) -> Any:
+    """Use the Taylor series near 0, where the quotient cancels."""
+    near = xp.absolute(x) < 0.2
+    angle, far = xp.where(near, x, 0) * math.pi, xp.where(near, 1, x)
+    series: Any = 0.0
+    for k in range(9, 0, -1):
+        series = series * (angle * angle) + (-1) ** k * 2 * k / math.factorial(2 * k + 1)
+    return g * xp.where(near, math.pi * angle * series, (xp.cos(far * math.pi) - out) / far)
+
+
+sinc = pointwise("sinc", "x", lambda x: (x.dtype, x.dtype), [_sinc_vjp], kernel=lambda xp: xp.sinc)
+
+
+def _bessel_kernel(xp: Any) -> Callable[..., Any]:
+    def kernel(x: Any, order: int) -> Any:
+        if order == 0:
+            return xp.i0(x)
+        from scipy import special  # Which is slow to import, and which only derivatives need.
+
+        return (special.i1(x) if order == 1 else special.iv(order, x)).astype(x.dtype, copy=False)
+
+    return kernel
+
+
+def _bessel_vjp(xp: Any, g: Any, x: Any, *, order: int) -> Any:
+    above = xp.modified_bessel(x, order=order + 1)
+    return g * (0.5 * (xp.modified_bessel(x, order=order - 1) + above) if order else above)
+
+
+modified_bessel = pointwise(
+    "modified_bessel", "x", lambda x, order: (x.dtype, x.dtype), [_bessel_vjp], kernel=_bessel_kernel
+)
+"""The modified Bessel function of the first kind, of a whole order."""
