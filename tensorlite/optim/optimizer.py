@@ -1,45 +1,48 @@
-"""What all optimizers share: parameter groups, state, and the step."""
+"""What all optimizers share: parameter groups, state, checkpoints and the step."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
 from typing import Any
 
-from tensorlite.core.modes import no_grad, using
-from tensorlite.core.tape import can_flow
-from tensorlite.handle.memory import is_leaf, value_of
-from tensorlite.handle.tensor import Tensor
+import numpy as np
 
-Group = dict[str, Any]
-State = dict[str, Tensor]
+from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.modes import TAPED, no_grad
+from tensorlite.core.nests import map_leaves
+from tensorlite.core.tape import can_flow
+from tensorlite.handle.memory import is_leaf, is_scalar, value_of
+from tensorlite.handle.tensor import Tensor
+from tensorlite.ops.creation import array, zeros
+from tensorlite.optim.groups import Group
+
+Settings = Mapping[str, Any]
+State = dict[str, Any]
 
 
 class Optimizer:
-    """The base of optimizers. A subclass defines `initial_state` and `update`.
+    """The base of optimizers. A subclass defines `initial_state` and `update`, or the whole `step`.
 
     All state is Tensors that exist before the first step, so that `jit` can compile that step too.
     """
 
-    def __init__(self, params: Iterable[Tensor] | Iterable[Group], defaults: Group) -> None:
+    def __init__(self, params: Iterable[Tensor] | Iterable[Settings], defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError("an optimizer takes an iterable of Tensors, such as [w] or model.parameters()")
-        given: list[Any] = list(params)
+        given = _in_order(params)
         if not given:
             raise ValueError("the optimizer got no parameters")
         self.defaults = defaults
         self.param_groups: list[Group] = []
-        self.state: dict[Tensor, State] = {}
-        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+        self.state: dict[Tensor, State] = defaultdict(dict)
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
 
-    def add_param_group(self, param_group: Group) -> None:
+    def add_param_group(self, param_group: Settings) -> None:
         """Add the Tensors under "params", with the group's other entries in place of the defaults."""
-        params = param_group["params"]
-        params = [params] if isinstance(params, Tensor) else list(params)
-        group = {**self.defaults, **param_group, "params": params}
-        for name in self.defaults:
-            if isinstance(group[name], int | float) and not group[name] >= 0:
-                raise ValueError(f"{name} must not be negative, but is {group[name]}")
+        params = _in_order(param_group["params"])
         for param in params:
             if not isinstance(param, Tensor):
                 raise TypeError(f"an optimizer can only update Tensors, not {type(param).__name__}")
@@ -48,15 +51,29 @@ class Optimizer:
         known = {id(param) for each in self.param_groups for param in each["params"]}
         if len(known | set(map(id, params))) < len(known) + len(params):
             raise ValueError("a parameter appears more than once in the optimizer")
-        self.param_groups.append(group)
-        self.state.update({param: self.initial_state(param, group) for param in params if param.requires_grad})
+        settings = {**self.defaults, **param_group, "params": params}
+        self.check_settings(settings)
+        self.param_groups.append(Group(settings))
+        self._make_state(settings)
 
-    def initial_state(self, param: Tensor, group: Group) -> State:
-        """Return a parameter's state before its first step."""
+    def _make_state(self, group: Settings) -> None:
+        """Add whatever state a group's settings call for and its parameters lack."""
+        params = [param for param in group["params"] if param.requires_grad]
+        self.state.update({param: self.initial_state(param, group) | self.state[param] for param in params})
+        _share_counts([self.state[param] for param in params if "step" in self.state[param]])
+
+    def check_settings(self, group: Settings) -> None:
+        """Raise a ValueError if a new group's settings make no sense."""
+        for name in self.defaults:
+            if isinstance(group[name], int | float) and not group[name] >= 0:
+                raise ValueError(f"{name} must not be negative, but is {group[name]}")
+
+    def initial_state(self, param: Tensor, group: Settings) -> State:
+        """Return a parameter's state before its first step. A 0-d entry "step" is raised by 1 before each update."""
         return {}
 
-    def update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        """Change a parameter and its state in place."""
+    def update(self, param: Tensor, grad: Tensor, state: State, group: Settings) -> None:
+        """Change a parameter and its state in place. Under `jit`, a setting that changes is a float64 Tensor."""
         raise NotImplementedError(f"{type(self).__name__} does not define update()")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -70,21 +87,132 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Update every parameter that has a gradient. A `closure` is called first, and its result returned."""
-        with using(taping=True):
+        with TAPED:
             loss = closure() if closure else None
         with no_grad():
             for group in self.param_groups:
-                for param in group["params"]:
-                    if (grad := param.grad) is not None:
-                        self.update(param, -grad if group.get("maximize") else grad, self._state(param, group), group)
+                settings = group.for_rules()
+                params = [param for param in settings["params"] if param.grad is not None]
+                states = [self._state(param, settings) for param in params]
+                _count_step([state for state in states if "step" in state])
+                for param, state in zip(params, states, strict=True):
+                    self.update(param, -param.grad if settings.get("maximize") else param.grad, state, settings)
         return loss
 
-    def _state(self, param: Tensor, group: Group) -> State:
+    def _state(self, param: Tensor, group: Settings) -> State:
         """Return a parameter's state, which follows it when it is unfrozen, moved or cast."""
         state = self.state.setdefault(param, {})
         if not state:
             state.update(self.initial_state(param, group))
-        for name, tensor in state.items():
-            if tensor.device is not param.device or (name != "step" and tensor.dtype != param.dtype):
-                state[name] = tensor.to(param.device).to(tensor.dtype if name == "step" else param.dtype)
+        device, dtype = param.device, param.dtype
+        for name, held in state.items():
+            if isinstance(held, Tensor):
+                wanted = dtype if held.dtype != dtype and _has_dtype_of_param(name, held) else held.dtype
+                if held.device is not device or held.dtype != wanted:
+                    state[name] = held.to(device).to(wanted)
         return state
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of the state and the settings, in which each parameter is known by its position."""
+        params = [param for group in self.param_groups for param in group["params"]]
+        states = {at: map_leaves(_copy, self.state[param]) for at, param in enumerate(params) if self.state.get(param)}
+        position = count()
+        groups = [{**group, "params": [next(position) for _ in group["params"]]} for group in self.param_groups]
+        return {"state": states, "param_groups": groups}
+
+    @no_grad()
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take the state and the settings from a `state_dict`. One that does not fit raises, and changes nothing."""
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError("an optimizer's state_dict has the keys 'state' and 'param_groups', and this does not")
+        saved_groups = state_dict["param_groups"]
+        ours, theirs = ([len(group["params"]) for group in groups] for groups in (self.param_groups, saved_groups))
+        if ours != theirs:
+            raise ValueError(f"the state_dict has groups of {theirs} parameters, and the optimizer of {ours}")
+
+        faults, states = [], {}
+        for group, saved_group in zip(self.param_groups, saved_groups, strict=True):
+            faults += [f"a group lacks the setting {name!r}" for name in self.defaults if name not in saved_group]
+            for param, at in zip(group["params"], saved_group["params"], strict=True):
+                saved = state_dict["state"].get(at)
+                initial = self.initial_state(param, {**group, **saved_group}) if saved or param.requires_grad else {}
+                faults += [f"parameter {at} {fault}" for fault in _misfits(saved or initial, initial)]
+                states[param] = saved or initial
+        if faults:
+            raise ValueError(f"the state_dict does not fit this {type(self).__name__}: {'; '.join(faults)}")
+
+        for group, saved_group in zip(self.param_groups, saved_groups, strict=True):
+            for name, value in saved_group.items():
+                if name != "params" and not (name in group and _is_same(group[name], value)):
+                    group[name] = value
+        for param, saved in states.items():
+            if saved or param in self.state:
+                _refill(self.state.setdefault(param, {}), saved, param)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {len(group['params'])} parameters: "
+            + ", ".join(f"{name}={value!r}" for name, value in group.items() if name != "params")
+            for group in self.param_groups
+        ]
+        return "\n".join([f"{type(self).__name__}(", *lines, ")"])
+
+
+def _in_order(params: Iterable[Any]) -> list[Any]:
+    if isinstance(params, set | frozenset):
+        raise TypeError("an optimizer needs its parameters in an order that a checkpoint can rely on, not in a set")
+    return [params] if isinstance(params, Tensor) else list(params)
+
+
+def _share_counts(states: list[State]) -> None:
+    """Make the step counts views of one Tensor, since a compiled call pays for each Tensor that it writes."""
+    if states:
+        counts = zeros(len(states), device=states[0]["step"].device)
+        for at, state in enumerate(states):
+            counts[at] = state["step"].item()
+            state["step"] = counts[at, ...]
+
+
+def _count_step(states: list[State]) -> None:
+    counts = states[0]["step"].base if states else None
+    if counts is not None and len(counts) == len(states) and all(state["step"].base is counts for state in states):
+        counts += 1
+    else:
+        for state in states:
+            state["step"] += 1
+
+
+def _has_dtype_of_param(name: str, held: Tensor) -> bool:
+    return name != "step" and is_inexact(held.dtype)
+
+
+def _copy(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, Tensor) else leaf
+
+
+def _is_same(ours: Any, theirs: Any) -> bool:
+    return not isinstance(ours, Tensor) and not isinstance(theirs, Tensor) and bool(ours == theirs)
+
+
+def _misfits(saved: State, initial: State) -> Iterable[str]:
+    for name, expected in initial.items():
+        if name not in saved:
+            yield f"lacks {name!r}"
+        elif np.shape(saved[name]) != expected.shape:
+            yield f"has {name!r} of shape {np.shape(saved[name])}, not {expected.shape}"
+
+
+def _refill(state: State, saved: State, param: Tensor) -> None:
+    """Make `state` a copy of `saved`. Its Tensors stay the same objects where they can, so traces stay valid."""
+
+    def adopt(leaf: Any) -> Any:
+        return array(leaf, device=param.device) if isinstance(leaf, Tensor | np.ndarray) else leaf
+
+    for name in state.keys() - saved.keys():
+        del state[name]
+    for name, value in saved.items():
+        held = state.get(name)
+        if isinstance(held, Tensor) and not is_scalar(held) and held.shape == np.shape(value):
+            held[...] = adopt(value)
+        else:
+            state[name] = map_leaves(adopt, value)

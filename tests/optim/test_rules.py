@@ -1,10 +1,14 @@
 """The optimizers against their published rules, written in plain NumPy."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import tensorlite as tl
+from tests.optim.recipes import OPTIMIZERS
 
 START = np.array([1.0, -2.0, 0.5])
 
@@ -60,3 +64,158 @@ def test_bad_parameters_and_settings_are_refused():
     ]:
         with pytest.raises(ValueError, match=text):
             tl.optim.Adam(params, **settings)
+    with pytest.raises(ValueError, match="betas"):
+        tl.optim.Adam([{"params": [w], "betas": (0.9, 1.0)}])
+    with pytest.raises(TypeError, match="not in a set"):
+        tl.optim.SGD({w})
+
+
+def test_adamw():
+    w, m, v = START, 0, 0
+    for t in range(1, 21):
+        g = np.cos(w)
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+        w = w - 0.1 * (0.2 * w + m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8))
+    assert_allclose(train(tl.optim.AdamW, weight_decay=0.2), w)
+
+
+@pytest.mark.parametrize(("centered", "momentum"), [(False, 0), (True, 0.5)])
+def test_rmsprop(centered, momentum):
+    w, m, v, velocity = START, 0, 0, 0
+    for _ in range(20):
+        g = np.cos(w)
+        m, v = 0.9 * m + 0.1 * g, 0.9 * v + 0.1 * g * g
+        velocity = momentum * velocity + g / (np.sqrt(v - centered * m * m) + 1e-8)
+        w = w - 0.1 * velocity
+    assert_allclose(train(tl.optim.RMSprop, alpha=0.9, centered=centered, momentum=momentum), w)
+
+
+def test_adagrad():
+    w, total = START, 0.5
+    for t in range(20):
+        g = np.cos(w)
+        total = total + g * g
+        w = w - 0.1 / (1 + 0.3 * t) * g / (np.sqrt(total) + 1e-10)
+    assert_allclose(train(tl.optim.Adagrad, lr_decay=0.3, initial_accumulator_value=0.5), w)
+
+
+@pytest.mark.parametrize("transform", [lambda step: step, tl.jit(strict=True)], ids=["eager", "jit"])
+def test_a_parameter_that_skips_steps_counts_only_its_own(transform):
+    busy, idle = (tl.tensor(START, requires_grad=True) for _ in range(2))
+    optimizer = tl.optim.Adam([busy, idle], lr=0.1)
+
+    @transform
+    def step(both):
+        optimizer.zero_grad()
+        (tl.sin(busy) + (tl.sin(idle) if both else 0)).sum().backward()
+        optimizer.step()
+
+    for number in range(40):
+        step(number % 2 == 1)
+    assert [optimizer.state[param]["step"] for param in (busy, idle)] == [40, 20]
+    assert_allclose(idle.numpy(), train(tl.optim.Adam))
+
+
+def problem(name, settings):
+    params = [tl.tensor(START * scale, tl.float32, requires_grad=True) for scale in (1, 2)]
+    optimizer = getattr(tl.optim, name)(params, lr=0.05, **settings)
+
+    def step():
+        optimizer.zero_grad()
+        tl.sin(params[0] * params[1]).sum().backward()
+        optimizer.step()
+
+    return params, optimizer, step
+
+
+@pytest.mark.parametrize(("name", "settings"), OPTIMIZERS, ids=str)
+def test_a_compiled_step_follows_the_learning_rate_without_another_trace(name, settings, traces):
+    results = []
+    for transform in (lambda step: step, tl.jit(strict=True)):
+        params, optimizer, step = problem(name, settings)
+        step = transform(step)
+        for rate in (0, 0.05, 0.01, np.float32(0.5), 0.02):
+            optimizer.param_groups[0]["lr"] = rate
+            step()
+        results.append([param.numpy() for param in params])
+    assert_allclose(*results, rtol=1e-4)
+    assert len(traces) == 1
+    assert type(optimizer.param_groups[0]["lr"]) is float
+
+
+@pytest.mark.parametrize(("name", "settings"), OPTIMIZERS, ids=str)
+def test_a_state_dict_is_a_snapshot_from_which_training_goes_on_exactly(name, settings):
+    params, optimizer, step = problem(name, settings)
+    step()
+    optimizer.param_groups[0]["lr"] = 0.03
+    weights, state = [param.numpy() for param in params], optimizer.state_dict()
+    step()
+    twins, other, other_step = problem(name, settings)
+    for twin, weight in zip(twins, weights, strict=True):
+        twin.data[...] = weight
+    other.load_state_dict(state)
+    other_step()
+    assert [twin.tolist() for twin in twins] == [param.tolist() for param in params]
+
+
+def test_loading_a_state_dict_keeps_the_trace(traces):
+    _, optimizer, step = problem("Adam", {})
+    step, start = tl.jit(step, strict=True), optimizer.state_dict()
+    step()
+    optimizer.load_state_dict(start)
+    step()
+    assert len(traces) == 1
+    assert [state["step"] for state in optimizer.state.values()] == [1, 1]
+
+
+def test_a_state_dict_that_does_not_fit_is_refused_whole():
+    _, optimizer, step = problem("Adam", {})
+    state = optimizer.state_dict()
+    step()
+    state["param_groups"][0]["lr"] = 7.0
+    state["state"][1]["exp_avg"] = tl.zeros(4)
+    del state["state"][1]["exp_avg_sq"]
+    with pytest.raises(ValueError, match=r"'exp_avg' of shape \(4,\), not \(3,\).*lacks 'exp_avg_sq'"):
+        optimizer.load_state_dict(state)
+    with pytest.raises(ValueError, match="lacks the setting 'betas'"):
+        optimizer.load_state_dict(problem("SGD", {})[1].state_dict())
+    assert optimizer.param_groups[0]["lr"] == 0.05
+    assert [state["step"] for state in optimizer.state.values()] == [1, 1]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda thing: pickle.loads(pickle.dumps(thing))])
+def test_a_copy_of_an_optimizer_is_independent(clone):
+    params, optimizer, step = problem("Adam", {})
+    step()
+    twins, other = clone((params, optimizer))
+    optimizer.step()
+    other.step()
+    other.param_groups[0]["lr"] = 1.0
+    assert [twin.tolist() for twin in twins] == [param.tolist() for param in params]
+    assert optimizer.param_groups[0]["lr"] == 0.05
+
+
+def test_a_compiled_function_that_reads_the_rate_gets_the_current_float():
+    _, optimizer, _ = problem("SGD", {})
+    scaled = tl.jit(lambda x: x * optimizer.param_groups[0]["lr"], strict=True)
+    for rate in (0.5, 0.25, 0.5):
+        optimizer.param_groups[0]["lr"] = rate
+        result = scaled(tl.ones(1, tl.float32))
+        assert (result.item(), result.dtype) == (rate, tl.float32)
+
+
+def test_a_subclass_may_define_the_whole_step_with_state_of_its_own():
+    class Counting(tl.optim.Optimizer):
+        @tl.no_grad()
+        def step(self):
+            for group in self.param_groups:
+                for param in group["params"]:
+                    self.state[param]["calls"] = self.state[param].get("calls", 0) + 1
+                    param -= group["lr"] * self.state[param]["calls"]
+
+    w = tl.zeros(1, requires_grad=True)
+    first, second = Counting([w], {"lr": 1.0}), Counting([w], {"lr": 0.0})
+    first.step()
+    second.load_state_dict(first.state_dict())
+    second.step()
+    assert w.item() == -3
