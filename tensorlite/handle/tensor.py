@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import GenericAlias
 from typing import Any
 
 import numpy as np
@@ -12,29 +12,30 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
-from tensorlite.core.dtypes import NUMBERS, DType
+from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_binary, apply_unary
-from tensorlite.core.sizes import Shape, Size
+from tensorlite.core.sizes import Size
 from tensorlite.core.value import PRIVATE, Value
-from tensorlite.handle import gradients, indexing, printing
+from tensorlite.handle import gradients, indexing
+from tensorlite.handle.conversions import Conversions
 from tensorlite.handle.convert import as_value, leading, operand
-from tensorlite.handle.habits import is_being_called
+from tensorlite.handle.flat import Flat
 from tensorlite.handle.inplace import deliver
-from tensorlite.handle.leaving import decide, peek, refuse_dropping, share
+from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import Cut, Handle, Root, Step, View, follow, is_leaf, is_scalar, link, root_of, value_of
+from tensorlite.handle.methods import ArrayLike, Axis, Methods
 from tensorlite.handle.table import FUNCTIONS, call
 from tensorlite.primitives import pointwise as P
 from tensorlite.primitives import shapes
 from tensorlite.primitives.indexing import gather
 
-ArrayLike = Any
-"""A Tensor, an ndarray, a number, or nested lists of them."""
-Axis = int | Sequence[int] | None
+__all__ = ["ArrayLike", "Axis", "Tensor", "linked", "view_of", "wrap", "wrap_array"]
 
 Operator = Callable[["Tensor", ArrayLike], "Tensor"]
 
 _new = object.__new__
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def _other(other: Any, mine: Value) -> Any:
@@ -78,7 +79,7 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator, Operator]:
     return plain, reflected, in_place
 
 
-class Tensor(Handle):
+class Tensor(Methods, Conversions):
     """An n-dimensional array that behaves like NumPy's, and records what its gradients need.
 
     Make one with `tl.tensor`, `tl.asarray`, `tl.zeros` and the like.
@@ -90,43 +91,7 @@ class Tensor(Handle):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("make a Tensor with tl.tensor(data), tl.asarray(data) or tl.empty(shape)")
 
-    # What it holds
-
-    @property
-    def shape(self) -> Shape:
-        return (self._value or self._refresh()).data.shape
-
-    @property
-    def dtype(self) -> DType:
-        return (self._value or self._refresh()).data.dtype
-
-    @property
-    def ndim(self) -> int:
-        return (self._value or self._refresh()).data.ndim
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        if is_being_called():
-            raise TypeError("size is the number of elements, as in NumPy: write x.shape, or x.shape[0] for x.size(0)")
-        return value_of(self).data.size
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
-
-    @property
-    def device(self) -> Device:
-        return value_of(self).device
-
-    @property
-    def base(self) -> Any:
-        """The Tensor that this is a view of, if any."""
-        return self._memory.root if type(self._memory) is View else None
+    __class_getitem__: Any = classmethod(GenericAlias)
 
     # Gradients
 
@@ -190,69 +155,6 @@ class Tensor(Handle):
         if not (type(view) is View and view.root is self and view.route is None):  # `x.data -= y` is done already.
             self.data[...] = values
 
-    # Leaving for Python and NumPy
-
-    def numpy(self) -> np.ndarray:
-        """Return an ndarray that shares this memory, or a copy if this needs a gradient or is not on the CPU."""
-        return share(self, ".numpy()")
-
-    def item(self, *index: Any) -> Any:
-        """Return one element as a Python number."""
-        return peek(value_of(self), ".item()").item(*index)
-
-    def tolist(self) -> Any:
-        """Return the elements as nested lists of Python numbers."""
-        return peek(value_of(self), ".tolist()").tolist()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        refuse_dropping(value_of(self), "converting to an ndarray", "call .numpy() to leave the tape")
-        if copy:
-            return np.array(peek(value_of(self), "converting to an ndarray"), dtype)
-        return np.asarray(share(self, "converting to an ndarray"), dtype, copy=copy)
-
-    def __float__(self) -> float:
-        refuse_dropping(value_of(self), "float(), which the math module calls too,", "call .item() to leave the tape")
-        return float(peek(value_of(self), "float()"))
-
-    def __complex__(self) -> complex:
-        refuse_dropping(value_of(self), "complex()", "call .item() to leave the tape")
-        return complex(peek(value_of(self), "complex()"))
-
-    def __bool__(self) -> bool:
-        return decide(value_of(self), bool, "a branch")
-
-    def __int__(self) -> int:
-        return decide(value_of(self), int, "int()")
-
-    def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in "iu":
-            raise TypeError(f"only a 0-d integer Tensor can stand for an integer, not {self.dtype}{self.shape}")
-        return decide(value_of(self), operator.index, "using a Tensor as an integer")
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self.item()) if ndigits is None else self.round(ndigits)
-
-    def __floor__(self) -> int:
-        return math.floor(self.item())
-
-    def __ceil__(self) -> int:
-        return math.ceil(self.item())
-
-    def __trunc__(self) -> int:
-        return math.trunc(self.item())
-
-    def __hash__(self) -> int:
-        return hash(self.item()) if is_scalar(self) else id(self) >> 4
-
-    def __repr__(self) -> str:
-        return printing.represent(value_of(self))
-
-    def __str__(self) -> str:
-        return printing.show(value_of(self))
-
-    def __format__(self, spec: str) -> str:
-        return format(peek(value_of(self), "printing"), spec) if spec else str(self)
-
     # Copies
 
     def __copy__(self) -> Tensor:
@@ -275,7 +177,9 @@ class Tensor(Handle):
         """Return a copy, through which gradients flow."""
         return self if is_scalar(self) else FUNCTIONS[np.copy](self, order)
 
-    def astype(self, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Tensor:
+    def astype(
+        self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Tensor:
         """Return the elements in another dtype."""
         dtype = dtypes.checked(dtype)
         if not np.can_cast(self.dtype, dtype, casting):
@@ -291,6 +195,12 @@ class Tensor(Handle):
                 return self
             return (wrap if is_scalar(self) else wrap_array)(shapes.transfer(value_of(self), device=device))
         return self.astype(target, copy=False)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
+        """Return this on a device, as `to` does."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream")
+        return self.to(find_device(device))
 
     # Indexing
 
@@ -323,6 +233,9 @@ class Tensor(Handle):
             indexing.explain(error, value_of(self), index)
             raise
 
+    def __delitem__(self, index: Any) -> None:
+        raise ValueError("cannot delete a Tensor's elements; tl.delete returns a copy without them")
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of a 0-d Tensor")
@@ -336,11 +249,27 @@ class Tensor(Handle):
     def __contains__(self, element: ArrayLike) -> bool:
         return bool((self == element).any())
 
+    @property
+    def flat(self) -> Flat:
+        """The elements in C order, to iterate over, read and write."""
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: ArrayLike) -> None:
+        Flat(self)[:] = values
+
     def fill(self, value: ArrayLike) -> None:
         """Set every element to `value`."""
+        if np.ndim(value):
+            raise ValueError(f"fill takes one number, not shape {np.shape(value)}; x[...] = values broadcasts")
         self[...] = value
 
     # NumPy's dispatch
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in _API_VERSIONS:
+            raise ValueError(f"the Array API versions are {', '.join(_API_VERSIONS)}, not {api_version!r}")
+        return sys.modules["tensorlite"]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         ours = FUNCTIONS[ufunc]
@@ -366,6 +295,7 @@ class Tensor(Handle):
     __lshift__, __rlshift__, __ilshift__ = _operators(P.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(P.right_shift)
     _power, __rpow__, __ipow__ = _operators(P.power)
+    __hash__ = Conversions.__hash__  # Which defining `__eq__` would otherwise remove.
     __eq__, __ne__ = _operators(P.equal)[0], _operators(P.not_equal)[0]  # type: ignore[assignment]
     __lt__, __le__ = _operators(P.less)[0], _operators(P.less_equal)[0]
     __gt__, __ge__ = _operators(P.greater)[0], _operators(P.greater_equal)[0]
@@ -387,6 +317,9 @@ class Tensor(Handle):
     def __invert__(self) -> Tensor:
         return wrap(apply_unary(P.invert, self._value or self._refresh()))
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item()) if ndigits is None else self.round(ndigits)
+
     def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
@@ -402,159 +335,36 @@ class Tensor(Handle):
     def __imatmul__(self, other: ArrayLike) -> Tensor:
         return FUNCTIONS[np.matmul](self, other, self)
 
-    # Shapes
+    # Views
 
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
         return view_of(self, (shapes.permute, {"axes": tuple(range(self.ndim - 1, -1, -1))}))
 
-    @property
-    def mT(self) -> Tensor:
-        """A view with the last two axes exchanged."""
-        return FUNCTIONS[np.matrix_transpose](self)
-
-    @property
-    def real(self) -> Tensor:
-        return FUNCTIONS[np.real](self)
-
-    @real.setter
-    def real(self, values: ArrayLike) -> None:
-        self.real[...] = values
-
-    @property
-    def imag(self) -> Tensor:
-        return FUNCTIONS[np.imag](self)
-
-    @imag.setter
-    def imag(self, values: ArrayLike) -> None:
-        self.imag[...] = values
-
-    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
-        """Return the elements in another shape, as a view where that is possible."""
-        return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        """Return a view with the axes in this order, or reversed."""
-        return call(FUNCTIONS[np.transpose], (self, axes[0] if len(axes) == 1 else axes or None), {})
-
-    def flatten(self, order: str = "C") -> Tensor:
-        """Return a copy with the elements along one axis."""
-        if not isinstance(order, str):
-            raise TypeError("flatten() takes an order, as in NumPy: for flatten(1) write reshape(x.shape[0], -1)")
-        return self.ravel(order).copy()
-
-    def view(self, *dtype: Any) -> Tensor:
-        """Return a view of all the elements."""
-        if dtype and isinstance(dtype[0], int | tuple | list):
+    def view(self, dtype: Any = None, *sizes: int) -> Tensor:
+        """Return a view of all the elements, or of their bytes as another dtype, which has no gradient."""
+        if sizes or isinstance(dtype, int | tuple | list):
             raise TypeError("view() takes a dtype, as in NumPy: for another shape write reshape()")
-        if dtype and np.dtype(*dtype) != self.dtype:
-            raise NotImplementedError("a Tensor's memory cannot be viewed as another dtype; use .numpy().view(dtype)")
-        return self[...]
+        if dtype is None or (isinstance(dtype, type) and issubclass(dtype, Tensor)) or np.dtype(dtype) == self.dtype:
+            return self[...]
+        return FUNCTIONS[np.asarray](self._bytes("view() as another dtype").view(dtype))
 
-    # The other methods of an ndarray
+    def getfield(self, dtype: Any, offset: int = 0) -> Tensor:
+        """Return a view of some bytes of each element as `dtype`, which has no gradient."""
+        return FUNCTIONS[np.asarray](self._bytes("getfield()").getfield(dtype, offset))
 
-    def sum(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the sum along `axis`, as `tl.sum` does."""
-        return _along(np.sum, self, axis, args, kwargs)
+    def setfield(self, val: ArrayLike, /, dtype: Any, offset: int = 0) -> None:
+        """Write into what `getfield` returns."""
+        self.getfield(dtype, offset)[...] = val
 
-    def prod(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the product along `axis`, as `tl.prod` does."""
-        return _along(np.prod, self, axis, args, kwargs)
-
-    def mean(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the mean along `axis`, as `tl.mean` does."""
-        return _along(np.mean, self, axis, args, kwargs)
-
-    def var(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the variance along `axis`, as `tl.var` does."""
-        return _along(np.var, self, axis, args, kwargs)
-
-    def std(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the standard deviation along `axis`, as `tl.std` does."""
-        return _along(np.std, self, axis, args, kwargs)
-
-    def max(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the largest element along `axis`, as `tl.max` does."""
-        return _along(np.max, self, axis, args, kwargs)
-
-    def min(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the smallest element along `axis`, as `tl.min` does."""
-        return _along(np.min, self, axis, args, kwargs)
-
-    def argmax(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the position of the largest element along `axis`, as `tl.argmax` does."""
-        return _along(np.argmax, self, axis, args, kwargs)
-
-    def argmin(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the position of the smallest element along `axis`, as `tl.argmin` does."""
-        return _along(np.argmin, self, axis, args, kwargs)
-
-    def any(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return whether any element is true along `axis`, as `tl.any` does."""
-        return _along(np.any, self, axis, args, kwargs)
-
-    def all(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return whether all elements are true along `axis`, as `tl.all` does."""
-        return _along(np.all, self, axis, args, kwargs)
-
-    def cumsum(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the running sum along `axis`, as `tl.cumsum` does."""
-        return _along(np.cumsum, self, axis, args, kwargs)
-
-    def cumprod(self, axis: Axis = None, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the running product along `axis`, as `tl.cumprod` does."""
-        return _along(np.cumprod, self, axis, args, kwargs)
-
-    def squeeze(self, axis: Axis = None, **kwargs: Any) -> Tensor:
-        """Return a view without axes of length 1."""
-        return _along(np.squeeze, self, axis, (), kwargs)
-
-    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
-        """Return a view with two axes exchanged."""
-        return call(FUNCTIONS[np.swapaxes], (self, axis1, axis2), {})
-
-    def ravel(self, order: str = "C") -> Tensor:
-        """Return the elements along one axis, as a view where that is possible."""
-        return FUNCTIONS[np.ravel](self, order)
-
-    def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Tensor:
-        """Repeat each element."""
-        return call(FUNCTIONS[np.repeat], (self, repeats, axis), {})
-
-    def take(self, indices: ArrayLike, axis: int | None = None, **kwargs: Any) -> Tensor:
-        """Return the elements at `indices` along `axis`."""
-        return call(FUNCTIONS[np.take], (self, indices, axis), kwargs)
-
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-        """Return a read-only view of a diagonal."""
-        return FUNCTIONS[np.diagonal](self, offset, axis1, axis2)
-
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-        """Return the sum of a diagonal."""
-        return FUNCTIONS[np.trace](self, offset, axis1, axis2)
-
-    def dot(self, other: ArrayLike, out: Tensor | None = None) -> Tensor:
-        """Return the dot product, as `tl.dot` does."""
-        return FUNCTIONS[np.dot](self, other, out)
-
-    def clip(self, min: ArrayLike = None, max: ArrayLike = None, out: Tensor | None = None) -> Tensor:
-        """Limit the elements to a range."""
-        return FUNCTIONS[np.clip](self, min, max, out)
-
-    def round(self, decimals: int = 0, out: Tensor | None = None) -> Tensor:
-        """Round to a number of decimals, with halves going to the even neighbour."""
-        return FUNCTIONS[np.round](self, decimals, out)
-
-    def conj(self) -> Tensor:
-        """Return the complex conjugate."""
-        return FUNCTIONS[np.conjugate](self)
-
-    def nonzero(self) -> tuple[Tensor, ...]:
-        """Return the indices of the elements that are not zero."""
-        return FUNCTIONS[np.nonzero](self)
-
-    conjugate = conj
+    def byteswap(self, inplace: bool = False) -> Tensor:
+        """Reverse the bytes of each element."""
+        swapped = FUNCTIONS[np.asarray](np.array(self).byteswap(), device=self.device)
+        if not inplace:
+            return swapped
+        self[...] = swapped
+        return self
 
 
 def wrap(value: Value) -> Tensor:
@@ -586,11 +396,6 @@ def linked(
 def view_of(parent: Handle, *steps: Step, writeable: bool = True) -> Tensor:
     """Return the view of `parent` that `steps` lead to."""
     return linked(follow(parent._value or parent._refresh(), steps), parent, steps, None, writeable)
-
-
-def _along(function: Any, tensor: Tensor, axis: Axis, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
-    ours = FUNCTIONS[function]
-    return call(ours, (tensor, axis, *args), kwargs) if args or kwargs or axis is not None else ours(tensor)
 
 
 def _unpickle(kind: type[Tensor], data: Any, device: Device, leaf: bool, grad: Tensor | None) -> Tensor:

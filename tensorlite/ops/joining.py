@@ -11,14 +11,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core import dtypes
+from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import Size, same, typical
-from tensorlite.handle.convert import as_dtype, as_value, device_of
+from tensorlite.core.value import Value
+from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.creation import as_shape, as_tensor, copy
+from tensorlite.ops.creation import as_shape, as_tensor, as_tensors, asarray, copy, on_host
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims, ravel, reshape
 from tensorlite.ops.ufuncs import into
-from tensorlite.primitives.shapes import join
+from tensorlite.primitives import shapes
 
 __all__ = [
     "array_split", "column_stack", "concat", "concatenate", "hstack", "repeat", "roll", "split", "stack", "tile",
@@ -42,58 +46,78 @@ def concatenate(
     casting: Any = "same_kind",
 ) -> Tensor:
     """Join arrays along an axis that they have."""
-    arrays = [ravel(a) for a in arrays] if axis is None else list(arrays)
-    if not arrays:
-        raise ValueError("need at least one array to concatenate")
+    arrays = _listed(arrays, "concatenate")
+    if axis is None:
+        # Here alone a Python number is an array, and it does not widen the others.
+        common = dtypes.result_type(*operands(*arrays))
+        arrays = [ravel(asarray(a, common) if type(a) in NUMBERS else a) for a in arrays]
     device = device_of(arrays)
-    parts = [as_value(a, None, device) for a in arrays]
-    if parts[0].ndim == 0:
-        raise ValueError("zero-dimensional arrays cannot be concatenated")
-    kinds = {part.dtype for part in parts}
-    dtype = np.result_type(*kinds) if dtype is None else dtypes.checked(dtype)
-    for kind in kinds:
-        if not np.can_cast(kind, dtype, casting):
-            raise TypeError(f"concatenate cannot cast {kind} to {dtype} according to the rule {casting!r}")
-    result = join([as_dtype(part, dtype) for part in parts], normalize_axis_index(axis or 0, parts[0].ndim))
-    return into(out, result, "concatenate", casting)
+    return _joined([as_value(a, None, device) for a in arrays], axis or 0, out, dtype, casting)
 
 
 concat = concatenate
 
 
-def _tensors(arrays: Sequence[ArrayLike]) -> list[Tensor]:
-    arrays = list(arrays)
-    device = device_of(arrays)
-    return [a if isinstance(a, Tensor) else as_tensor(a).to(device) if device else as_tensor(a) for a in arrays]
+def _listed(arrays: Sequence[ArrayLike], name: str) -> list[ArrayLike]:
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError(f"{name} needs a sequence of arrays, such as a list, not a {type(arrays).__name__}")
+    if not (listed := list(arrays)):
+        raise ValueError(f"need at least one array to {name}")
+    return listed
+
+
+def _joined(parts: list[Value], axis: int, out: Any, dtype: Any, casting: Any) -> Tensor:
+    if parts[0].ndim == 0:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    if out is not None and dtype is not None:
+        raise TypeError("concatenate takes out or dtype, not both")
+    kinds = {part.dtype for part in parts}
+    dtype = getattr(out, "dtype", dtype)
+    dtype = np.result_type(*kinds) if dtype is None else dtypes.checked(dtype)
+    for kind in kinds:
+        if not np.can_cast(kind, dtype, casting):
+            raise TypeError(f"concatenate cannot cast {kind} to {dtype} according to the rule {casting!r}")
+    result = shapes.join([as_dtype(part, dtype) for part in parts], normalize_axis_index(axis, parts[0].ndim))
+    return into(out, result, "concatenate", casting)
+
+
+def stacked(arrays: Sequence[ArrayLike]) -> list[Tensor]:
+    """Return what one of the stacking functions was given, as Tensors on one device."""
+    return as_tensors(_listed(arrays, "stack"))
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: Any = None, **options: Any) -> Tensor:
+def stack(
+    arrays: Sequence[ArrayLike], axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Tensor:
     """Join arrays of one shape along a new axis."""
-    parts = _tensors(arrays)
-    if not all(same(part.shape, parts[0].shape) for part in parts):
+    parts = [value_of(part) for part in stacked(arrays)]
+    shape = parts[0].shape
+    if not all(same(part.shape, shape) for part in parts):
         found = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ValueError(f"stack of {found}: all input arrays must have the same shape")
-    return concatenate([expand_dims(part, axis) for part in parts], axis, out, **options)
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    params = {"shape": (*shape[:axis], 1, *shape[axis:])}
+    return _joined([apply_unary(shapes.reshape, part, params) for part in parts], axis, out, dtype, casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Sequence[ArrayLike], **options: Any) -> Tensor:
+def vstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Join arrays as rows."""
-    return concatenate([atleast_2d(a) for a in _tensors(tup)], 0, **options)
+    return concatenate([atleast_2d(a) for a in stacked(tup)], 0, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Sequence[ArrayLike], **options: Any) -> Tensor:
+def hstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Join arrays side by side."""
-    parts = [atleast_1d(a) for a in _tensors(tup)]
-    return concatenate(parts, 0 if parts and parts[0].ndim == 1 else 1, **options)
+    parts = [atleast_1d(a) for a in stacked(tup)]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.column_stack)
 def column_stack(tup: Sequence[ArrayLike]) -> Tensor:
     """Join vectors, as columns, and matrices side by side."""
-    return concatenate([a if a.ndim > 1 else atleast_2d(a).T for a in _tensors(tup)], 1)
+    return concatenate([a if a.ndim > 1 else atleast_2d(a).T for a in stacked(tup)], 1)
 
 
 @implements(np.array_split)
@@ -153,7 +177,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tensor:
     axis = normalize_axis_index(axis or 0, a.ndim)
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if type(repeats) is not Size and np.ndim(repeats):
-        return a[along(axis, np.repeat(np.arange(size), np.asarray(repeats)))]
+        return a[along(axis, np.repeat(np.arange(size), on_host(repeats)))]
     count = repeats if type(repeats) is Size else operator.index(repeats)
     if typical(count) < 0:
         raise ValueError(f"repeat needs a count that is not negative, not {count}")

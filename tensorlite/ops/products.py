@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,25 +16,25 @@ from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, device_of
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
-from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.creation import as_tensor
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
+from tensorlite.ops.creation import as_tensors, asarray
 from tensorlite.ops.elementwise import multiply
-from tensorlite.ops.shapes import ndim, ravel, reshape, transpose
+from tensorlite.ops.shapes import moveaxis, ndim, ravel, reshape, transpose
 from tensorlite.ops.ufuncs import into
 from tensorlite.primitives import products, shapes
 
 __all__ = ["dot", "inner", "matmul", "outer", "tensordot"]
 
 
-def _product(x: Value, y: Value, dtype: Any) -> Value:
+def _product(x: Value, y: Value) -> Value:
     left, right = x.data.shape, y.data.shape
     if not left or not right or not same(left[-1], right[-2 if len(right) > 1 else 0]):
         problem = (
             "the inner sizes differ" if left and right else "both need at least one axis; * multiplies by a scalar"
         )
         raise ValueError(f"matmul of shapes {left} and {right}: {problem}")
-    if dtype is not None or x.data.dtype is not y.data.dtype:
-        dtype = np.result_type(x.dtype, y.dtype) if dtype is None else dtypes.checked(dtype)
+    if x.data.dtype is not y.data.dtype:
+        dtype = np.result_type(x.dtype, y.dtype)
         x, y = as_dtype(x, dtype), as_dtype(y, dtype)
     if len(left) > 1 and len(right) > 1:
         return apply_binary(products.matmul, x, y)
@@ -43,21 +44,64 @@ def _product(x: Value, y: Value, dtype: Any) -> Value:
     return shapes.reshape(result, shape=result.shape[:-2] + left[-2:-1] + right[1:][-1:])
 
 
+def generalized(
+    ufunc: np.ufunc,
+    product: Callable[[Tensor, Tensor], Tensor],
+    ranks: tuple[int, int, int],
+    operands: tuple[ArrayLike, ArrayLike],
+    out: Any,
+    *,
+    axes: Any = None,
+    axis: int | None = None,
+    keepdims: bool = False,
+    casting: Any = "same_kind",
+    order: str = "K",
+    dtype: Any = None,
+    subok: bool = True,
+    signature: Any = None,
+) -> Tensor:
+    """Give a `product` the keywords of a generalized ufunc. It takes and makes `ranks` axes, at the end."""
+    name, arrays = ufunc.__name__, as_tensors(operands)
+    if any(array.ndim < rank for array, rank in zip(arrays, ranks, strict=False)):
+        raise ValueError(f"{name} of shapes {arrays[0].shape} and {arrays[1].shape}: it needs {ufunc.signature}")
+    if (axis is not None or keepdims) and ufunc is not np.vecdot:
+        raise TypeError(f"{name} takes neither axis nor keepdims; axes names the axes of each operand")
+    if axis is not None:
+        if axes is not None:
+            raise TypeError(f"{name} takes axis or axes, not both")
+        axes = [axis, axis, *[axis] * keepdims]
+    if axes is not None:
+        if len(axes) != 3 and (len(axes) != 2 or ranks[2]):
+            raise ValueError(f"{name} needs axes for each operand and for the result, not {axes}")
+        arrays = [moveaxis(a, core, range(-rank, 0)) for a, core, rank in zip(arrays, axes, ranks, strict=False)]
+    if dtype is not None or signature is not None or casting != "same_kind":
+        signature = signature or (None, None, None if dtype is None else dtypes.checked(dtype))
+        loop = ufunc.resolve_dtypes((*(a.dtype for a in arrays), None), signature=signature, casting=casting)
+        arrays = [a.astype(kind, copy=False) for a, kind in zip(arrays, loop, strict=False)]
+    result = product(*arrays)
+    result = result[..., None] if keepdims else result
+    if axes is not None and len(axes) == 3:
+        result = moveaxis(result, range(-ranks[2] - keepdims, 0), axes[2])
+    return into(out, value_of(result if order == "K" else asarray(result, order=order)), name, casting)
+
+
 @implements(np.matmul)
-def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, *, dtype: Any = None) -> Tensor:
+def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
     """Return the product of two matrices, of vectors, or of stacks of matrices."""
-    if isinstance(x1, Tensor) and isinstance(x2, Tensor) and out is dtype is None:
-        return wrap(_product(x1._value or x1._refresh(), x2._value or x2._refresh(), None))
-    device = device_of((x1, x2))
-    result = _product(as_value(x1, None, device), as_value(x2, None, device), dtype)
-    return into(out, result, "matmul")
+    if out is None and not options:
+        if isinstance(x1, Tensor) and isinstance(x2, Tensor):
+            return wrap(_product(x1._value or x1._refresh(), x2._value or x2._refresh()))
+        device = device_of((x1, x2))
+        return wrap(_product(as_value(x1, None, device), as_value(x2, None, device)))
+    left, right = (2 if ndim(x) > 1 else 1 for x in (x1, x2))
+    return generalized(np.matmul, matmul, (left, right, left + right - 2), (x1, x2), out, **options)
 
 
 @implements(np.tensordot)
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
     """Return the sum of products over pairs of axes, or over the last `axes` of `a` and the first of `b`."""
-    a, b = as_tensor(a), as_tensor(b)
-    ours, theirs = axes if isinstance(axes, tuple | list) else (tuple(range(-axes, 0)), tuple(range(axes)))
+    a, b = as_tensors((a, b))
+    ours, theirs = axes if np.iterable(axes) else (tuple(range(-axes, 0)), tuple(range(axes)))
     ours, theirs = normalize_axis_tuple(ours, a.ndim), normalize_axis_tuple(theirs, b.ndim)
     inner = [a.shape[axis] for axis in ours]
     if not same(inner, [b.shape[axis] for axis in theirs]):
@@ -67,14 +111,14 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
     front, back = [a.shape[axis] for axis in rows], [b.shape[axis] for axis in columns]
     left = reshape(transpose(a, [*rows, *ours]), (math.prod(front), math.prod(inner)))
     right = reshape(transpose(b, [*theirs, *columns]), (math.prod(inner), math.prod(back)))
-    return reshape(left @ right, front + back)
+    return wrap_array(shapes.reshape(value_of(left @ right), shape=(*front, *back)))
 
 
 @implements(np.dot)
 def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Tensor:
     """Return the sum of products over the last axis of `a` and the last but one of `b`."""
     if ndim(a) == 0 or ndim(b) == 0:
-        return multiply(as_tensor(a), as_tensor(b), out=out)
+        return multiply(*as_tensors((a, b)), out=out)
     return matmul(a, b, out) if ndim(b) <= 2 else into(out, value_of(tensordot(a, b, (-1, -2))), "dot")
 
 
@@ -87,4 +131,5 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> Tensor:
 @implements(np.outer)
 def outer(a: ArrayLike, b: ArrayLike, out: Any = None) -> Tensor:
     """Return the product of every element of `a` with every element of `b`."""
+    a, b = as_tensors((a, b))
     return multiply(ravel(a)[:, None], ravel(b), out=out)

@@ -15,7 +15,7 @@ from tensorlite.core.value import PRIVATE, layout_of
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, linked, view_of, wrap_array
-from tensorlite.ops.creation import as_shape, as_tensor, zeros_like
+from tensorlite.ops.creation import as_order, as_shape, as_tensor, zeros_like
 from tensorlite.primitives import pointwise, shapes
 
 __all__ = [
@@ -66,9 +66,8 @@ def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     if type(shape) is not tuple or set(map(type, shape)) != {int} or min(shape) < 0:
         shape = _completed(as_shape(shape), value.shape)
     if order != "C":
-        if order not in ("F", "A"):
-            raise ValueError(f"reshape takes the order 'C', 'F' or 'A', not {order!r}")
-        if order == "F" or (layout_of(value_of(a.T)).is_contiguous and not layout_of(value).is_contiguous):
+        order = as_order(order, "C", "CFA")
+        if order == "F" or (order == "A" and a.flags.fnc):
             return reshape(a.T, shape[::-1], copy=copy).T
     params = {"shape": shape}
     result = apply_unary(shapes.reshape, value, params)
@@ -85,11 +84,10 @@ def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
 def ravel(a: ArrayLike, order: str = "C") -> Tensor:
     """Return the elements along one axis: a view if they lie in that order without gaps, else a copy."""
     a = as_tensor(a)
-    if order not in ("C", "F", "A", "K"):
-        raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {order!r}")
+    order = as_order(order, "C")
     if order == "K":
         a = transpose(a, layout_of(value_of(a)).order)
-    elif order == "F" or (order == "A" and layout_of(value_of(a.T)).is_contiguous):
+    elif order == "F" or (order == "A" and a.flags.fnc):
         a = a.T
     return reshape(a, (a.size,), copy=None if layout_of(value_of(a)).is_contiguous else True)
 
@@ -153,6 +151,8 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Tensor:
     a = as_tensor(a)
     if axis is None:
         axis = [each for each, size in enumerate(a.shape) if size == 1]
+    elif not a.ndim and axis in (0, -1):
+        axis = ()
     gone = normalize_axis_tuple(axis, a.ndim)
     if not all(same(a.shape[each], 1) for each in gone):
         raise ValueError(f"squeeze of {a.shape}: cannot select an axis to squeeze out which has size not equal to one")
@@ -209,13 +209,20 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
     a = as_tensor(a)
     if a.ndim < 2:
         raise ValueError(f"diagonal needs at least two axes, not shape {a.shape}")
+    return diagonal_view(a, offset, axis1, axis2, writeable=False)
+
+
+def diagonal_view(a: Tensor, offset: int, axis1: int, axis2: int, writeable: bool) -> Tensor:
+    """Return a view of a diagonal, as the last axis."""
     a = moveaxis(a, (axis1, axis2), (-2, -1))
+    if a.strides[-1] > a.strides[-2]:  # The mirror image flattens without a copy.
+        a, offset = a.mT, -offset
     *stack, rows, columns = a.shape
     length = max(min(rows - max(-offset, 0), columns - max(offset, 0)), 0)
     start = offset if offset >= 0 else -offset * columns
     every = slice(start, start + length * (columns + 1), columns + 1)
     flat = shapes.reshape, {"shape": (*stack, rows * columns)}
-    return view_of(a, flat, (shapes.subscript, {"index": (..., every)}), writeable=False)
+    return view_of(a, flat, (shapes.subscript, {"index": (..., every)}), writeable=writeable)
 
 
 @implements(np.real)
