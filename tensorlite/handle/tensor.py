@@ -135,6 +135,10 @@ class Tensor(Methods, Conversions):
         """Make `backward` fill `.grad` here too, though this is not a leaf."""
         gradients.retain_grad(self)
 
+    def register_hook(self, hook: Callable[[Tensor], ArrayLike]) -> Any:
+        """Call `hook(gradient)` in each backward pass; what it returns, unless None, replaces the gradient."""
+        return gradients.register_hook(self, hook)
+
     def detach(self) -> Tensor:
         """Return these values off the tape. That is an alias, except of a computed Tensor that needs a gradient."""
         root = root_of(self)
