@@ -29,7 +29,8 @@ from tensorlite.ops.shapes import *
 if _TYPE_CHECKING:
     from tensorlite import nn, optim
     from tensorlite.transforms.capture import Graph, capture, placeholder
-    from tensorlite.transforms.differentiate import grad, value_and_grad
+    from tensorlite.transforms.differentiate import grad, hvp, jvp, value_and_grad, vjp
+    from tensorlite.transforms.jacobians import hessian, jacobian
     from tensorlite.transforms.jit.cache import jit
     from tensorlite.transforms.vectorize import vmap
 
@@ -48,7 +49,8 @@ _LAZY = {
     "jit": "tensorlite.transforms.jit.cache",
     "vmap": "tensorlite.transforms.vectorize",
     **dict.fromkeys(["Graph", "capture", "placeholder"], "tensorlite.transforms.capture"),
-    **dict.fromkeys(["grad", "value_and_grad"], "tensorlite.transforms.differentiate"),
+    **dict.fromkeys(["grad", "value_and_grad", "vjp", "jvp", "hvp"], "tensorlite.transforms.differentiate"),
+    **dict.fromkeys(["jacobian", "hessian"], "tensorlite.transforms.jacobians"),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from tensorlite.core.program import Instruction, Program, Var
@@ -10,9 +11,14 @@ from tensorlite.core.value import Value
 from tensorlite.graph.replay import replay, run
 
 
-def replay_batched(program: Program, inputs: Sequence[Value], size: Any) -> list[tuple[Value, bool]]:
-    """Run `program` on inputs with a leading batch axis. Return each output, and whether it has that axis."""
-    batched = set(program.inputs)
+def replay_batched(
+    program: Program, inputs: Sequence[Value], flags: Sequence[bool], size: Any
+) -> list[tuple[Value, bool]]:
+    """Run `program` on inputs of which those flagged have a leading batch axis.
+
+    Return each output, and whether it has that axis.
+    """
+    batched = set(compress(program.inputs, flags))
 
     def step(instruction: Instruction, operands: list[Any], **options: Any) -> Any:
         flags = [type(operand) is Var and operand in batched for operand in instruction.operands]

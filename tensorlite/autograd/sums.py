@@ -52,6 +52,12 @@ def add(xp: Any, a: Any, b: Any, node: Node) -> Any:
     return Owned(xp.accumulate(dense(xp, a, node), b.values, *b.indices, path=b.path, donate=type(a) is Patch))
 
 
+def constant(xp: Any, number: int, like: Any) -> Any:
+    """Return a 0-d array with the dtype and device of a node or a Value."""
+    array = like.device.from_host(np.array(number, like.dtype))
+    return Value(array, like.device) if xp is PRIMITIVES else array
+
+
 def dense(xp: Any, g: Any, node: Node) -> Any:
     """Return a cotangent of any form as an array."""
     if type(g) is Owned:
@@ -63,7 +69,6 @@ def dense(xp: Any, g: Any, node: Node) -> Any:
         return xp.sum(stacked, axes=(0,), keepdims=False)
     if type(g) is not Patch:
         return g
-    zero = node.device.from_host(np.zeros((), node.dtype))
-    zeros = xp.full(Value(zero, node.device) if xp is PRIMITIVES else zero, shape=node.shape)
+    zeros = xp.full(constant(xp, 0, node), shape=node.shape)
     write = xp.accumulate if g.indices else xp.assign
     return write(zeros, g.values, *g.indices, path=g.path, donate=True)

@@ -113,7 +113,7 @@ class Lowering:
         total: Any = None
         for index, size, stride in zip(indices, layout.shape, layout.strides, strict=False):
             if (index, size) not in self._checked:
-                inside = self.map("bounded", [self.cast(index, _INDEX)], _INDEX, (-size, size - 1))
+                inside = self.map("bounded", [self.cast(index, _INDEX)], _INDEX, (-size, size - 1, True))
                 self._checked[index, size] = self.map("wrap", [inside], _INDEX, size)
             part = self.map("multiply", [self._checked[index, size], self.cast(stride, _INDEX)], _INDEX)
             total = part if total is None else self.map("add", [total, part], _INDEX)
@@ -168,7 +168,7 @@ class Lowering:
                 for _ in range(int(operands[1].number) - 1):
                     power = self.map("multiply", [power, operands[0]], result)
                 return power
-        detail = (params["low"], params["high"]) if primitive is pointwise.bounded else None
+        detail = (params["low"], params["high"], params["what"] is not None) if primitive is pointwise.bounded else None
         return self.map(primitive.name, operands, result, detail)
 
     def matmul(self, x: Array, y: Array, shape: tuple[int, ...]) -> Array:

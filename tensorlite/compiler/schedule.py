@@ -31,6 +31,7 @@ def schedule(program: Program, state: Mapping[int, int | None], supports: Suppor
         for access in [*step.reads, *step.writes]:
             users.setdefault(access.buffer, []).append(position)
     last_check = max((position for position, step in enumerate(steps) if step.fallible), default=-1)
+    last_error = max((position for position, step in enumerate(steps) if step.can_raise), default=-1)
 
     for position, (var, operation) in enumerate(zip(program.outputs, outputs, strict=True)):
         buffer, dense, slot = operation.buffer, Layout.dense(var.shape), len(program.inputs) + position
@@ -39,7 +40,9 @@ def schedule(program: Program, state: Mapping[int, int | None], supports: Suppor
         twin = state.get(position)
         layout = dense if twin is None else layout_of(program.inputs[twin])
         first = users[buffer][0]
-        direct = layout.is_contiguous and not buffer.pinned and (position not in state or first > last_check)
+        # What no input shares will be overwritten in any case, unless the call ends in an error.
+        safe_after = -1 if position not in state else last_error if twin is None else last_check
+        direct = layout.is_contiguous and not buffer.pinned and first > safe_after
         if direct and twin is not None:
             direct = _done_with(lowering.inputs[twin], users, steps, buffer, first)
         if direct:

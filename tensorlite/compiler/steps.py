@@ -79,6 +79,11 @@ class Kernel:
     def fallible(self) -> bool:
         return any(statement.name == "bounded" for statement in self.body)
 
+    @property
+    def can_raise(self) -> bool:
+        """Say whether a failure here may end in an error, as opposed to the same call made another way."""
+        return any(statement.name == "bounded" and statement.detail[2] for statement in self.body)
+
 
 @dataclass
 class Product:
@@ -86,7 +91,7 @@ class Product:
 
     reads: list[Access]
     writes: list[Access]
-    fallible = False
+    fallible = can_raise = False
 
 
 @dataclass
@@ -97,7 +102,7 @@ class LibraryCall:
     operands: list[Any]
     params: dict[str, Any]
     writes: list[Access]
-    fallible = True
+    fallible = can_raise = True
 
     @property
     def reads(self) -> list[Access]:

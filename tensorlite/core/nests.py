@@ -4,23 +4,33 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
-Structure = tuple[type, tuple[Any, ...] | None, tuple["Structure", ...]] | None
+Structure = tuple[Any, tuple[Any, ...] | None, tuple["Structure", ...]] | None
 """A container's type, its keys if it has any, and its children's structures. None is a leaf."""
 
 
-def flatten(nest: Any) -> tuple[list[Any], Structure]:
+class Opener(Protocol):
+    """Takes apart objects of other kinds."""
+
+    def __call__(self, thing: Any) -> tuple[Callable[[list[Any]], Any], list[Any]] | None:
+        """Return a function that rebuilds `thing` from its leaves, and those leaves; or None if it is a leaf."""
+
+
+def flatten(nest: Any, opener: Opener | None = None) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
-    return leaves, _take_apart(nest, leaves)
+    return leaves, _take_apart(nest, leaves, opener)
 
 
-def _take_apart(nest: Any, leaves: list[Any]) -> Structure:
+def _take_apart(nest: Any, leaves: list[Any], opener: Opener | None) -> Structure:
     kind = type(nest)
     if kind is tuple or kind is list or (isinstance(nest, tuple) and hasattr(kind, "_make")):
-        return kind, None, tuple([_take_apart(child, leaves) for child in nest])
+        return kind, None, tuple([_take_apart(child, leaves, opener) for child in nest])
     if kind is dict or kind is OrderedDict:
-        return kind, tuple(nest), tuple([_take_apart(child, leaves) for child in nest.values()])
+        return kind, tuple(nest), tuple([_take_apart(child, leaves, opener) for child in nest.values()])
+    if opener and (opened := opener(nest)):
+        leaves += opened[1]
+        return opened[0], None, (None,) * len(opened[1])
     leaves.append(nest)
     return None
 

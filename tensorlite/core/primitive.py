@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from tensorlite.core.apply import apply
@@ -12,6 +13,15 @@ from tensorlite.core.tape import Derivatives
 from tensorlite.core.value import PRIMITIVES
 
 Rule = Callable[..., Any]
+
+
+class Support(Enum):
+    """How a primitive whose rule does no arithmetic on slopes treats the elements that are left out."""
+
+    MOVES = auto()
+    """Its rule only moves cotangents and adds them up."""
+    SELECTS = auto()
+    """Its rule also drops some. With several results, the rule takes their masks as `live` and returns pairs."""
 
 
 class Primitive:
@@ -32,6 +42,9 @@ class Primitive:
         view: For a result that aliases the first operand, `view(layout, **params)` returns its layout.
         pointwise: Each element of the result depends on the operands' elements at that position alone, and each
             rule returns the result's shape and dtype.
+        support: Which of an operand's elements reach those of the result that a selection has kept. It is a
+            `Support`, or `support(xp, kept, shape, **params)`, which broadcasts to the operand's `shape`. By
+            default all do, as long as any is kept.
         multiple: The result is a tuple.
         discrete: The result may have a dtype that carries no gradient, even when an operand has one.
         fallible: It can raise for some values, so it runs even where its result is unused.
@@ -49,6 +62,7 @@ class Primitive:
         decompose: Rule | None = None,
         view: Callable[..., Layout | None] | None = None,
         pointwise: bool = False,
+        support: Support | Rule | None = None,
         multiple: bool = False,
         discrete: bool = False,
         fallible: bool = False,
@@ -64,6 +78,7 @@ class Primitive:
         self.decompose = decompose
         self.view = view
         self.pointwise = pointwise
+        self.support = support
         self.multiple = multiple
         self.discrete = discrete
         self.fallible = fallible

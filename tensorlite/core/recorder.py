@@ -28,6 +28,10 @@ class Scope:
 class Recorder:
     """Builds a Program. A Value that it has not seen before becomes a constant."""
 
+    can_branch = False
+    """Whether every value is known, and a failed check leads to another recording and not to an error."""
+    keeps_program = True
+
     def __init__(self) -> None:
         self.outer: Recorder | None = current().recorder
         self.scope: Scope = Scope(self.outer and self.outer.scope)
@@ -44,6 +48,9 @@ class Recorder:
         while recorder:
             recorder.objection = recorder.objection or (reason, where or user_line())
             recorder = recorder.outer
+
+    def note_cotangent(self, node: Any, g: Any, share: Any) -> None:
+        """Hear what a node's rule has made of its cotangent."""
 
     def add_input(self, value: Value) -> Value:
         """Return `value` as the next input of the program."""

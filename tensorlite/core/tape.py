@@ -150,7 +150,8 @@ class Derivatives:
         return reads
 
 
-_PROVIDED = {"like": "node.parents[position]", "position": "position", "wanted": "position", "owned": "owned"}
+_PROVIDED = {"like": "node.parents[position]", "position": "position", "owned": "owned"}
+_PROVIDED |= {"wanted": "position", "live": "owned"}  # What a rule for all operands gets in those places.
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.backward import backpropagate
+from tensorlite.autograd.backward import Seed, backpropagate
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import TAPED, UNTAPED, current
@@ -153,13 +153,13 @@ def backward(
             "backward() needs a Tensor that requires a gradient; create the inputs with requires_grad=True, "
             "and compute outside no_grad"
         )
-    seeds = [(output.node, seed_for(output, gradient, "backward()"))]
+    seeds = [Seed(output.node, seed_for(output, gradient, "backward()"))]
     recorder = current().recorder
     if recorder is not None:
         _check_recordable(recorder, output, create_graph)
     retain = create_graph if retain_graph is None else retain_graph
     with TAPED if create_graph else UNTAPED:
-        found = backpropagate(seeds, retain_graph=retain)
+        found, _ = backpropagate(seeds, retain_graph=retain, create_graph=create_graph)
         # All sums first, so that an error or an interrupt on the way leaves every .grad as it was.
         totals = []
         while found:

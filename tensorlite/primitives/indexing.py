@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.cotangents import Owned, Patch, Path
-from tensorlite.core.primitive import Primitive, Rule
+from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import Shape, broadcast_shapes, same, shape_of
 from tensorlite.core.value import Spec
@@ -61,6 +61,7 @@ gather = Primitive(
     infer=_gathered,
     vjp=[lambda xp, g, *indices: Patch(g, (), indices), None],
     batch=_gather_batch,
+    support=Support.SELECTS,
     fallible=True,
 )
 
@@ -108,7 +109,7 @@ def _assigned_vjp(xp: Any, g: Any, *indices: Any, path: Path) -> Any:
     return xp.where(xp.reshape(last, shape=last.shape + (1,) * (values.ndim - last.ndim)), values, 0)
 
 
-def _write(name: str, base_vjp: Rule, values_vjp: Rule) -> Primitive:
+def _write(name: str, base_vjp: Rule, values_vjp: Rule, support: Support) -> Primitive:
     def infer(base: Any, values: Any, *indices: Any, path: Path) -> Spec:
         target = region(base, indices, path).shape
         if not same(broadcast_shapes(shape_of(values), target), target):
@@ -125,7 +126,13 @@ def _write(name: str, base_vjp: Rule, values_vjp: Rule) -> Primitive:
         return primitive(base, values, *indices, path=path, donate=donate and batched[0])
 
     primitive = Primitive(
-        name, "base values *indices", infer=infer, vjp=[base_vjp, values_vjp, None], batch=batch, fallible=True
+        name,
+        "base values *indices",
+        infer=infer,
+        vjp=[base_vjp, values_vjp, None],
+        batch=batch,
+        support=support,
+        fallible=True,
     )
     return primitive
 
@@ -134,8 +141,9 @@ assign = _write(
     "assign",
     lambda xp, g, *indices, path, owned: Owned(xp.assign(g, 0, *indices, path=path, donate=owned)),
     _assigned_vjp,
+    Support.SELECTS,
 )
 """Returns `base` with `values` in place of some elements. Of repeated indices, the last wins."""
 
-accumulate = _write("accumulate", lambda xp, g, *, owned: Owned(g) if owned else g, _added_vjp)
+accumulate = _write("accumulate", lambda xp, g, *, owned: Owned(g) if owned else g, _added_vjp, Support.MOVES)
 """Returns `base` with `values` added to some elements. Repeated indices add up."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import NUMBERS, DType, dtype_of, result_type
-from tensorlite.core.primitive import Primitive, Rule
+from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import broadcast_shapes, shape_of
 from tensorlite.core.tape import unchanged
@@ -45,7 +45,7 @@ def pointwise(name: str, operands: str, loop: Loop, vjp: Sequence[Rule | None] |
     return primitive
 
 
-def ufunc(function: np.ufunc, *rules: Any) -> Primitive:
+def ufunc(function: np.ufunc, *rules: Any, **options: Any) -> Primitive:
     """Define the primitive for one of NumPy's ufuncs, from a rule per operand or the reason for none."""
 
     def loop(*specs: Any) -> tuple[DType, ...]:
@@ -56,7 +56,7 @@ def ufunc(function: np.ufunc, *rules: Any) -> Primitive:
 
     vjp = rules[0] if isinstance(rules[0], str) else rules
     name = function.__name__
-    UFUNCS[function] = pointwise(name, "x y"[: 2 * function.nin], loop, vjp, kernel=attrgetter(name))
+    UFUNCS[function] = pointwise(name, "x y"[: 2 * function.nin], loop, vjp, kernel=attrgetter(name), **options)
     return UFUNCS[function]
 
 
@@ -192,8 +192,8 @@ def _where_loop(condition: Any, x: Any, y: Any) -> tuple[DType, ...]:
 
 
 _EXTREMUM = lambda xp, g, x, y, out: _winner(xp, g, x, y, out), lambda xp, g, x, y, out: _winner(xp, g, y, x, out)
-maximum = ufunc(np.maximum, *_EXTREMUM)
-minimum = ufunc(np.minimum, *_EXTREMUM)
+maximum = ufunc(np.maximum, *_EXTREMUM, support=Support.SELECTS)
+minimum = ufunc(np.minimum, *_EXTREMUM, support=Support.SELECTS)
 where = pointwise(
     "where",
     "condition x y",
@@ -203,6 +203,7 @@ where = pointwise(
         lambda xp, g, condition: xp.where(condition, g, 0),
         lambda xp, g, condition: xp.where(condition, 0, g),
     ],
+    support=Support.SELECTS,
 )
 relu = pointwise(
     "relu",
@@ -210,6 +211,7 @@ relu = pointwise(
     lambda x: (result_type(x, 0),) * 2,
     [lambda xp, g, out: xp.where(out <= 0, 0, g)],
     decompose=lambda xp, x: xp.maximum(x, 0),
+    support=Support.SELECTS,
 )
 
 # Changes of dtype. The engine casts a cotangent back, and takes the real part for a real operand.
@@ -243,4 +245,7 @@ bitwise_xor, invert = ufunc(np.bitwise_xor, DISCRETE), ufunc(np.invert, DISCRETE
 left_shift, right_shift = ufunc(np.left_shift, DISCRETE), ufunc(np.right_shift, DISCRETE)
 
 bounded = pointwise("bounded", "x", lambda x, low, high, what: (x.dtype, x.dtype), DISCRETE, fallible=True)
-"""Returns integers as they are, or raises an IndexError that calls them `what` unless `low <= x <= high`."""
+"""Returns integers as they are, or raises an IndexError that calls them `what` unless `low <= x <= high`.
+
+With None for `what`, the check only asks whether a plain backward sweep was enough, and the call then starts again.
+"""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from tensorlite.core.primitive import Primitive
+from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.value import Spec
 
 
@@ -20,14 +20,26 @@ class Routine(Protocol):
     def __call__(self, xp: Any, *operands: Any) -> Sequence[Any]:
         """Run as `xp.call`, or under a recorder one operation at a time."""
 
-    def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...]) -> Routine:
-        """Return the routine from the inputs and the `seeded` results' cotangents to the `wanted` inputs'."""
+    def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Routine:
+        """Return the routine from the inputs and the `seeded` results' cotangents to the `wanted` inputs'.
+
+        If it is `masked`, the cotangents that it takes and gives are followed by their masks.
+        """
 
 
-def _call_vjp(xp: Any, g: Sequence[Any], *inputs: Any, wanted: tuple[bool, ...], routine: Routine) -> list[Any]:
-    pullback = routine.pullback(wanted, tuple([part is not None for part in g]))
-    cotangents = iter(pullback(xp, *inputs, *(part for part in g if part is not None)))
-    return [next(cotangents) if flag else None for flag in wanted]
+def present(*lists: Sequence[Any] | None) -> list[Any]:
+    return [item for each in lists for item in each or () if item is not None]
+
+
+def by_operand(results: Sequence[Any], wanted: Sequence[bool], masked: bool) -> list[Any]:
+    """Spread a pullback's results over the operands: a cotangent, a pair of that and its mask, or None."""
+    found = iter(zip(results, results[len(results) // 2 :], strict=False) if masked else results)
+    return [next(found) if flag else None for flag in wanted]
+
+
+def _call_vjp(xp: Any, g: Any, *inputs: Any, wanted: tuple[bool, ...], live: Any, routine: Routine) -> list[Any]:
+    pullback = routine.pullback(wanted, tuple([part is not None for part in g]), live is not None)
+    return by_operand(pullback(xp, *inputs, *present(g, live)), wanted, live is not None)
 
 
 call = Primitive(
@@ -36,6 +48,7 @@ call = Primitive(
     infer=lambda *inputs, routine: [Spec(result.shape, result.dtype) for result in routine.results],
     vjp=_call_vjp,
     batch="it is never recorded: a recorder sees the routine's own operations",
+    support=Support.SELECTS,
     multiple=True,
     fallible=True,
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.primitive import Primitive, Rule
+from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.sizes import Shape, same
 from tensorlite.core.value import Spec
 from tensorlite.primitives.pointwise import DISCRETE
@@ -23,7 +23,9 @@ def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
     return tuple([size for axis, size in enumerate(shape) if axis not in axes])
 
 
-def _reduction(name: str, vjp: Rule | str, needs_elements: bool = False, dtype: Any = None) -> Primitive:
+def _reduction(
+    name: str, vjp: Rule | str, support: Any = None, needs_elements: bool = False, dtype: Any = None
+) -> Primitive:
     """Define a reduction over sorted `axes`. Its result has its operand's dtype, unless given one."""
 
     def infer(x: Spec, *, axes: Axes, keepdims: bool) -> Spec:
@@ -34,7 +36,9 @@ def _reduction(name: str, vjp: Rule | str, needs_elements: bool = False, dtype: 
     def batch(size: Any, batched: Sequence[bool], x: Any, *, axes: Axes, keepdims: bool) -> Any:
         return primitive(x, axes=tuple([axis + 1 for axis in axes]), keepdims=keepdims)
 
-    primitive = Primitive(name, "x", infer=infer, vjp=vjp if isinstance(vjp, str) else [vjp], batch=batch)
+    primitive = Primitive(
+        name, "x", infer=infer, vjp=vjp if isinstance(vjp, str) else [vjp], batch=batch, support=support
+    )
     return primitive
 
 
@@ -113,16 +117,23 @@ def _log_softmax(xp: Any, x: Any, *, axis: int) -> Any:
     return shifted - xp.log(xp.sum(xp.exp(shifted), axes=(axis,), keepdims=True))
 
 
-sum = _reduction("sum", _sum_vjp)
-prod = _reduction("prod", _prod_vjp)
-max = _reduction("max", _extremum_vjp, needs_elements=True)
-min = _reduction("min", _extremum_vjp, needs_elements=True)
+sum = _reduction("sum", _sum_vjp, Support.MOVES)
+prod = _reduction("prod", _prod_vjp, lambda xp, kept, shape, axes, keepdims: _realign(xp, kept, shape, axes))
+max = _reduction("max", _extremum_vjp, Support.SELECTS, needs_elements=True)
+min = _reduction("min", _extremum_vjp, Support.SELECTS, needs_elements=True)
 argmax = _reduction("argmax", DISCRETE, needs_elements=True, dtype=np.intp)
 argmin = _reduction("argmin", DISCRETE, needs_elements=True, dtype=np.intp)
-cumsum = _along_axis("cumsum", lambda xp, g, *, axis: _flip(xp, xp.cumsum(_flip(xp, g, axis), axis=axis), axis))
-cumprod = _along_axis("cumprod", _cumprod_vjp)
+cumsum = _along_axis(
+    "cumsum", lambda xp, g, *, axis: _flip(xp, xp.cumsum(_flip(xp, g, axis), axis=axis), axis), support=Support.MOVES
+)
+cumprod = _along_axis(
+    "cumprod",
+    _cumprod_vjp,
+    support=lambda xp, kept, shape, axis: _flip(xp, xp.cumsum(_flip(xp, kept, axis), axis=axis), axis),
+)
 log_softmax = _along_axis(
     "log_softmax",
     lambda xp, g, out, *, axis: g - xp.exp(out) * xp.sum(g, axes=(axis,), keepdims=True),
     decompose=_log_softmax,
+    support=lambda xp, kept, shape, axis: xp.sum(kept, axes=(axis,), keepdims=True),
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorlite.core.cotangents import Patch
 from tensorlite.core.layout import Layout, spell_out
-from tensorlite.core.primitive import Primitive
+from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, same, shape_of, typical
 from tensorlite.core.tape import unchanged
@@ -37,11 +37,13 @@ LIFTS: dict[Primitive, Callable[..., dict[str, Any]]] = {}
 """For each view that loses nothing in a write, its params once the operand has a leading batch axis."""
 
 
-def _writable_view(name: str, infer: Any, vjp: Any, view: Any, lift: Any) -> Primitive:
+def _writable_view(
+    name: str, infer: Any, vjp: Any, view: Any, lift: Any, support: Support = Support.MOVES
+) -> Primitive:
     def batch(size: Any, batched: Sequence[bool], x: Any, **params: Any) -> Any:
         return primitive(x, **lift(size, **params))
 
-    primitive = Primitive(name, "x", infer=infer, vjp=[vjp], batch=batch, view=view)
+    primitive = Primitive(name, "x", infer=infer, vjp=[vjp], batch=batch, view=view, support=support)
     LIFTS[primitive] = lift
     return primitive
 
@@ -105,6 +107,7 @@ subscript: Primitive = _writable_view(
     lambda xp, g, *, index: Patch(g, ((subscript, {"index": index}),)),
     Layout.subscript,
     lambda size, index: {"index": (slice(None), *index)},
+    Support.SELECTS,
 )
 
 
@@ -119,6 +122,7 @@ broadcast: Primitive = Primitive(
     "x",
     infer=_broadcasted,
     vjp=[unchanged],
+    support=Support.MOVES,
     batch=lambda size, batched, x, shape: broadcast(with_rank(x, True, len(shape)), shape=(size, *shape)),
     view=Layout.broadcast,
 )
@@ -135,6 +139,7 @@ copy: Primitive = Primitive(
     "x",
     infer=lambda x, order="K": Spec(x.shape, x.dtype, kept_order(x.shape, [x]) if order == "K" else None),
     vjp=[unchanged],
+    support=Support.MOVES,
     batch=lambda size, batched, x, **params: copy(x, **params),
 )
 transfer: Primitive = Primitive(
@@ -143,6 +148,7 @@ transfer: Primitive = Primitive(
     infer=lambda x, device: Spec(x.shape, x.dtype),
     vjp=[lambda xp, g, *, like: xp.transfer(g, device=like.device)],
     batch=lambda size, batched, x, device: transfer(x, device=device),
+    support=Support.MOVES,
     discrete=True,
 )
 full: Primitive = Primitive(
@@ -150,6 +156,7 @@ full: Primitive = Primitive(
     "fill",
     infer=lambda fill, shape: _broadcasted(fill, shape=shape),
     vjp=[unchanged],
+    support=Support.MOVES,
     batch=lambda size, batched, fill, shape: full(with_rank(fill, True, len(shape)), shape=(size, *shape)),
 )
 iota: Primitive = Primitive(
@@ -184,6 +191,7 @@ concatenate = Primitive(
     infer=lambda *parts, axis, edges: _concatenated(*parts, axis=axis),
     vjp=[_concatenate_vjp],
     batch=_concatenate_batch,
+    support=Support.MOVES,
 )
 """Joins arrays of one dtype. `edges` holds the position where each starts, and then the total."""
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from tensorlite.core.modes import current
-from tensorlite.core.nests import map_leaves
+from tensorlite.core.nests import Structure, flatten, map_leaves
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import Value
+from tensorlite.handle.convert import as_value
 from tensorlite.handle.leaving import share
-from tensorlite.handle.memory import is_scalar, value_of
+from tensorlite.handle.memory import is_scalar, stable, value_of
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 
 
@@ -31,8 +34,39 @@ def wrap_like(value: Value, leaf: Any) -> Tensor:
     return wrap_array(value) if is_mutable(leaf) else wrap(value)
 
 
+def is_module(thing: Any) -> bool:
+    return hasattr(type(thing), "named_parameters")
+
+
+def open_module(thing: Any) -> tuple[Callable[[list[Any]], Any], list[Any]] | None:
+    """Take a Module for a nest of its parameters. One with other parameters shares its buffers."""
+    if not is_module(thing):
+        return None
+    parameters = [parameter for _, parameter in thing.named_parameters()]
+
+    def rebuild(leaves: list[Any]) -> Any:
+        if all(map(operator.is_, leaves, parameters)):
+            return thing
+        kept = {id(buffer): buffer for buffer in thing.buffers()}
+        pairs = zip(parameters, leaves, strict=True)
+        return copy.deepcopy(
+            thing, kept | {id(old): wrap_array(stable(as_value(new)), type(old)) for old, new in pairs}
+        )
+
+    return rebuild, parameters
+
+
+def take_apart(nest: Any) -> tuple[list[Any], Structure]:
+    return flatten(nest, open_module)
+
+
 def has_tensor(leaves: Iterable[Any]) -> bool:
-    return any(isinstance(leaf, Tensor) for leaf in leaves)
+    return any(isinstance(leaf, Tensor) or is_module(leaf) for leaf in leaves)
+
+
+def returned(results: Any, *given: Any) -> Any:
+    """Return a transform's results as NumPy values if it was given no Tensor."""
+    return results if has_tensor(flatten(given)[0]) else to_numpy(results)
 
 
 def to_numpy(nest: Any) -> Any:
@@ -44,7 +78,8 @@ def to_numpy(nest: Any) -> Any:
         array = share(leaf, "returning an ndarray")
         return array[()] if is_scalar(leaf) else array
 
-    return nest if current().recorder is not None else map_leaves(convert, nest)
+    recorder = current().recorder
+    return nest if recorder is not None and recorder.keeps_program else map_leaves(convert, nest)
 
 
 def name_of(function: Any) -> str:

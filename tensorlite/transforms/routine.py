@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.backward import conjugated
+from tensorlite.autograd.steps import conjugated
 from tensorlite.core.device import Device, Executable
 from tensorlite.core.device import device as find_device
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current, using
 from tensorlite.core.program import Program, Var
-from tensorlite.core.value import Value
+from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import prune, record, specialize
-from tensorlite.transforms.differentiate import gradients, watch
+from tensorlite.primitives.shapes import detach
+from tensorlite.transforms.linearize import Segment, filled, watch
 
 _MOST_LAYOUTS = 16
 
@@ -28,7 +30,10 @@ def is_addressable(array: Any) -> bool:
 
 
 class Routine:
-    def __init__(self, program: Program) -> None:
+    """Unless it `compiles`, it runs one kernel at a time, which is quicker for a program that runs once."""
+
+    def __init__(self, program: Program, compiles: bool = True) -> None:
+        self.compiles = compiles
         self.program = program
         self.results = program.outputs
         self._executables: dict[Any, Executable] = {}
@@ -44,13 +49,14 @@ class Routine:
         return None if found or type(device).compile is Device.compile else device
 
     def __call__(self, xp: Any, *operands: Any) -> Sequence[Any]:
-        if current().recorder is None and self.device is not None and operands and self.results:
+        if xp is not PRIMITIVES or (current().recorder is None and self.device and operands and self.results):
             return xp.call(*operands, routine=self)
         return replay(self.program, operands)
 
     def run(self, *arrays: Any) -> Sequence[Any]:
         device = self.device
-        assert device is not None
+        if device is None or not self.compiles:
+            return self.run_stepwise(arrays)
         arrays = tuple([array if is_addressable(array) else np.array(array) for array in arrays])
         key = tuple([array.strides for array in arrays])
         if key not in self._executables:
@@ -58,23 +64,39 @@ class Routine:
                 self._executables.clear()
             self._executables[key] = device.compile(specialize(self.program, {}, list(map(Layout.of, arrays))), {})
         results = tuple([device.empty(var.shape, var.dtype) for var in self.results])
-        if self._executables[key](arrays + results):
-            return results
-        with using(taping=False):  # A check failed, and one operation at a time will say which.
-            return [value.data for value in replay(self.program, [Value(array, device) for array in arrays])]
+        # If a check fails, one operation at a time will say which.
+        return results if self._executables[key](arrays + results) else self.run_stepwise(arrays)
 
-    def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...]) -> Routine:
-        if (wanted, seeded) not in self._pullbacks:
-            program = self.program
-            chosen = [at for at, flag in enumerate(seeded) if flag]
+    def run_stepwise(self, arrays: Sequence[Any]) -> list[Any]:
+        inputs = [Value(array, var.device) for array, var in zip(arrays, self.program.inputs, strict=True)]
+        with using(taping=False, recorder=None):
+            return [value.data for value in replay(self.program, inputs)]
+
+    def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Routine:
+        key = wanted, seeded, masked
+        if key not in self._pullbacks:
+            program, count = self.program, sum(seeded)
 
             def backward(*values: Value) -> list[Value]:
                 inputs = [watch(value) if flag else value for value, flag in zip(values, wanted, strict=False)]
-                outputs = replay(program, inputs)
-                seeds = list(zip((outputs[at] for at in chosen), map(conjugated, values[len(wanted) :]), strict=True))
-                watched = [value for value, flag in zip(inputs, wanted, strict=True) if flag]
-                return [conjugated(gradient) for gradient in gradients(seeds, watched, True)]
+                segment = Segment(list(compress(inputs, wanted)), list(compress(replay(program, inputs), seeded)), True)
+                given = values[len(wanted) :]
+                gradients, masks = segment.pull([conjugated(g) for g in given[:count]], given[count:], masking=masked)
+                lives = (
+                    [detach(mask or filled(1, g)) for g, mask in zip(gradients, masks, strict=True)] if masked else []
+                )
+                return [*map(conjugated, gradients), *lives]
 
-            cotangents = [Var(self.results[at], self.results[at].device) for at in chosen]
-            self._pullbacks[wanted, seeded] = Routine(prune(record(backward, program.inputs + cotangents)))
-        return self._pullbacks[wanted, seeded]
+            cotangents = [Var(var, var.device) for var in compress(self.results, seeded)] * (1 + masked)
+            self._pullbacks[key] = Routine(prune(record(backward, program.inputs + cotangents)), self.compiles)
+        return self._pullbacks[key]
+
+
+def hoisted(program: Program) -> tuple[Program, list[Value]]:
+    """Return a program that takes its constants as its first inputs, and those constants.
+
+    They may need gradients, or belong to a program that is being recorded around this one.
+    """
+    return Program([*program.constants, *program.inputs], {}, program.instructions, program.outputs), [
+        *program.constants.values()
+    ]

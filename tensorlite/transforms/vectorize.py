@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensorlite.autograd.batching import replay_batched
 from tensorlite.core.device import Device
 from tensorlite.core.errors import TraceError
-from tensorlite.core.nests import flatten, spread, unflatten
+from tensorlite.core.nests import spread, unflatten
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import new_node
 from tensorlite.core.value import SHARED, Spec, Value, layout_of
@@ -21,7 +21,7 @@ from tensorlite.handle.journal import Journal
 from tensorlite.handle.memory import is_leaf, replace, stable, value_of
 from tensorlite.handle.tensor import wrap, wrap_array
 from tensorlite.primitives.shapes import copy, inverse, iota, permute, with_batch
-from tensorlite.transforms.boundary import has_tensor, is_numeric, name_of, named_after, to_numpy
+from tensorlite.transforms.boundary import is_numeric, name_of, named_after, returned, take_apart
 
 
 class _Mapping(Journal):
@@ -49,7 +49,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
     @named_after(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten(args)
+        leaves, structure = take_apart(args)
         axes = spread(in_axes, structure)
         device = device_of(leaves)
         batches = {at: _to_front(leaves[at], axis, device) for at, axis in enumerate(axes) if axis is not None}
@@ -60,7 +60,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         with _Mapping(next(iter(batches.values())).device) as journal:
             examples = {at: wrap(journal.add_input(_example(batch))) for at, batch in batches.items()}
             given = (examples.get(at, leaf) for at, leaf in enumerate(leaves))
-            results, result_structure = flatten(f(*unflatten(structure, given), **kwargs))
+            results, result_structure = take_apart(f(*unflatten(structure, given), **kwargs))
             outputs = [as_value(result, None, device) for result in results if is_numeric(result)]
             others = {at: result for at, result in enumerate(results) if not is_numeric(result)}
             del examples, given, results  # So that the Tensors which still exist are those that `f` reached.
@@ -69,7 +69,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         inputs = list(batches.values())
         if journal.number is not None:
             inputs.append(iota(as_value(0, journal.number.dtype, journal.device), size=sizes[0]))
-        replayed = iter(replay_batched(program, inputs, sizes[0]))
+        replayed = iter(replay_batched(program, inputs, [True] * len(inputs), sizes[0]))
 
         stacked = [
             others[at] if at in others else _stacked(*next(replayed), sizes[0], axis)
@@ -78,7 +78,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         for root, (value, _) in zip(changed, replayed, strict=True):
             replace(root, stable(value).with_node(value_of(root).node) if is_leaf(root) else stable(value))
         result = unflatten(result_structure, stacked)
-        return result if has_tensor(flatten((args, kwargs))[0]) else to_numpy(result)
+        return returned(result, args, kwargs)
 
     return mapped
 

@@ -103,6 +103,23 @@ def test_second_derivatives_match_finite_differences(case):
         assert_gradient(gradient, lambda x: of_gradients(*tensors(replaced(arrays, at, x))).item(), arrays[at])
 
 
+@each(DIFFERENTIABLE)
+def test_forward_mode_agrees_with_reverse_mode(case):
+    arrays, directions = case.arrays(), case.arrays(1)
+    positions = inexact(arrays)
+
+    def f(*chosen):
+        inputs = tensors(arrays)
+        for at, value in zip(positions, chosen, strict=True):
+            inputs[at] = value
+        return tl.asarray(mix(tl, case.call(tl, *inputs)))
+
+    primals, tangents = ([each[at] for at in positions] for each in (arrays, directions))
+    terms = [(np.conj(g) * v).real for g, v in zip(tl.grad(f, range(len(primals)))(*primals), tangents, strict=True)]
+    scale = 1 + sum(abs(term).sum() for term in terms)
+    assert abs(tl.jvp(f, primals, tangents)[1] - sum(term.sum() for term in terms)) <= 1e-12 * scale
+
+
 @each(RECORDABLE)
 def test_vmap_matches_a_loop(case):
     examples = [case.arrays(seed) for seed in range(3)]

@@ -127,7 +127,7 @@ class _Writer:
         if name == "literal":
             return self.function.constant(detail, dtype)
         if name == "bounded":
-            low, high = detail
+            low, high, _ = detail
             outside = (operands[0] < low) | (operands[0] > high)
             self.failed.set(self.failed.get() | _fold(outside, operator.or_))
             return outside.select(low, operands[0])  # What follows in this kernel must stay within its arrays.

@@ -76,6 +76,10 @@ class Reach:
         self._queue.append((thing, place))
         self._drain()
 
+    def has(self, thing: Any) -> bool:
+        """Say whether `thing` was there before the call, and will be the same object in any that passes the guards."""
+        return id(thing) in self._seen
+
     def _refuse(self, reason: str, place: Place) -> None:
         self.objection = self.objection or (reason, place[1])
 

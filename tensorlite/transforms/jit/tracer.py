@@ -17,6 +17,7 @@ from tensorlite.graph.rewrites import prune
 from tensorlite.handle.journal import Journal
 from tensorlite.handle.memory import Handle, View, drop_views, is_leaf, is_scalar, root_of, value_of
 from tensorlite.handle.tensor import Tensor, wrap
+from tensorlite.transforms.boundary import open_module
 from tensorlite.transforms.jit import purity
 from tensorlite.transforms.jit.guards import Place
 from tensorlite.transforms.jit.reach import Reach
@@ -84,7 +85,7 @@ class Tracer(Journal):
 
     def recording(self, result: Any) -> Recording:
         """Describe the call that returned `result`. Whatever the description leaves out becomes an objection."""
-        leaves, structure = flatten(result)
+        leaves, structure = flatten(result, lambda thing: None if self.reach.has(thing) else open_module(thing))
         accesses = [(owner, access) for owner, access in self.grads_touched() if id(owner) in self._taken]
         reads = [(owner, access.before) for owner, access in accesses if access.read]
         self.sources = sources = [
@@ -171,7 +172,7 @@ class Tracer(Journal):
             self.object("it writes into an ndarray through a Tensor", self.place[1])
 
     def _constant(self, leaf: Any) -> Any:
-        if not purity.is_pure(leaf):
+        if not purity.is_pure(leaf) and not self.reach.has(leaf):
             self.object(f"it returns a {type(leaf).__name__}; return Tensors, in tuples, lists or dicts", self.place[1])
         return leaf
 

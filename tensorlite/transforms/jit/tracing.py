@@ -21,6 +21,8 @@ MOST_INSTRUCTIONS = 50_000
 class _Tracer(Tracer):
     """Also notes what each input is like, before the function can write into it."""
 
+    can_branch = True
+
     def __init__(self, arguments: Sequence[Tensor], place: Place) -> None:
         self.signatures: dict[Any, Any] = {}
         super().__init__(arguments, place)

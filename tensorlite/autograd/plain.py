@@ -1,0 +1,84 @@
+"""The plain sweep: from the newest node to the oldest, each passes its cotangent on to its parents."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from heapq import heapify, heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd.steps import SPARING, USED_UP, Pass
+from tensorlite.autograd.sums import add, dense, fit
+from tensorlite.core.cotangents import Patch, Terms
+from tensorlite.core.tape import Hooks, Node
+from tensorlite.core.value import PRIMITIVES
+
+
+@np.errstate(all="ignore")
+def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> dict[Node, Any] | None:
+    """Return the cotangents that the pass is for, or None if a hook could be shown a NaN that masks would remove."""
+    within, targets, on_values, visit = run.within, run.targets, run.on_values, run.visited.append
+    pending: dict[Node, Any] = {}
+    for node, g, _ in starts:
+        pending[node] = pending[node] + g if node in pending else g
+    found = {}
+    heap = [(node.rank, node) for node in pending]
+    heapify(heap)
+    everywhere = within is None
+    following: Any = None  # The node made just before this one needs no turn in the heap.
+    carried = None
+    while following is not None or heap:
+        if following is None:
+            node = heappop(heap)[1]
+            g = pending.pop(node)
+        else:
+            node, g, following = following, carried, None
+        xp = PRIMITIVES if on_values else node.device.namespace
+        if node.owner is not None or not everywhere:
+            if type(node.owner) is Hooks and node.owner.functions:
+                if type(g) is Patch or run.has_selected():
+                    return None
+                g = run.through_hooks(xp, g, node)
+            if everywhere or node in targets:
+                run.selected |= type(g) in SPARING
+                found[node] = g = dense(xp, g, node)
+        derivative, parents = node.derivative, node.parents
+        if derivative is None:
+            if parents is None and node not in targets:
+                raise RuntimeError(USED_UP)
+            continue
+
+        if not everywhere and within.isdisjoint(parents):
+            continue  # A target whose own history is not asked for, and so must not be used up.
+        saved = run.saved_values(node) if on_values else node.saved
+        if derivative.is_plain and type(g) not in SPARING:
+            owned, edges = False, derivative.edges
+        else:
+            run.selected |= type(g) in SPARING
+            g, owned, edges = run.prepare(xp, g, node, saved)
+        for position, pull in edges:
+            parent = parents[position]
+            if not everywhere and parent not in within:
+                continue
+            share = g if pull is None else pull(xp, g, saved, node, position, owned)
+            # A pointwise rule's result is like its node, which is quicker to ask. Named sizes need the slow way.
+            like = node if derivative.is_pointwise else share
+            if on_values or like.shape != parent.shape or like.dtype is not parent.dtype:
+                share = fit(xp, share, parent)
+            if parent in pending:
+                earlier = pending[parent]
+                if type(earlier) is Terms and type(share) is type(earlier[0]):
+                    earlier.append(share)
+                else:
+                    pending[parent] = add(xp, earlier, share, parent)
+            elif parent is following:
+                carried = add(xp, carried, share, parent)
+            elif parent.rank - 1 == node.rank:
+                following, carried = parent, share
+            else:
+                pending[parent] = share
+                heappush(heap, (parent.rank, parent))
+        if not derivative.reusable:
+            visit(node)
+    return found

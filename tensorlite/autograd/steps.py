@@ -1,0 +1,104 @@
+"""What both sweeps do at a node, apart from the commonest case."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tensorlite.autograd.sums import dense
+from tensorlite.core.cotangents import Owned, Patch, Several
+from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.modes import current
+from tensorlite.core.primitive import Support
+from tensorlite.core.tape import IDENTITY, RESULT, Node, result_node
+from tensorlite.core.value import Value
+from tensorlite.primitives.pointwise import conjugate
+from tensorlite.primitives.shapes import LIFTS
+
+SPARING = frozenset({Patch, Owned})
+USED_UP = (
+    "backward reached a part of the graph that an earlier backward has used up; add the losses and call backward "
+    "once, pass retain_graph=True to the first call, or detach() what is carried over from the earlier step"
+)
+
+
+def conjugated(value: Value) -> Value:
+    """Convert between a gradient, which points uphill, and the cotangent that rules work with."""
+    return conjugate(value) if value.data.dtype.kind == "c" else value
+
+
+class Pass:
+    """The settings of one backward pass, and what it has done so far."""
+
+    __slots__ = ("hooked", "on_values", "relink", "selected", "targets", "visited", "within")
+
+    def __init__(self, within: Any, targets: Collection[Node], on_values: bool, relink: bool) -> None:
+        self.within = within
+        self.targets = targets
+        self.on_values = on_values
+        self.relink = relink
+        self.visited: list[Any] = []
+        """The nodes to use up at the end."""
+        self.selected = False
+        self.hooked: dict[Node, Any] = {}
+
+    def operand(self, value: Value) -> Any:
+        return value if self.on_values else value.data
+
+    def has_selected(self) -> bool:
+        """Say whether the pass has come through anything that may leave elements out."""
+        return self.selected or any(node.derivative.primitive.support is Support.SELECTS for node in self.visited)
+
+    def through_hooks(self, xp: Any, g: Any, node: Any) -> Any:
+        """Call a node's hooks, once even if the pass is run twice."""
+        if node not in self.hooked:
+            if current().recorder is not None:
+                current().recorder.object("its backward pass calls a gradient hook; tl.custom_vjp compiles")
+            g = dense(xp, g, node)
+            gradient = conjugated(g if self.on_values else Value(g, node.device))
+            for hook in list(node.owner.functions):
+                gradient = hook(gradient)
+            self.hooked[node] = self.operand(conjugated(gradient))
+        return self.hooked[node]
+
+    def saved_values(self, node: Node) -> list[Any]:
+        """Put the saved arrays back into the recording and onto the tape. A node holds no Values, to avoid cycles."""
+        values, relink = [], self.relink
+        for position, data in enumerate(node.saved):
+            var: Any = node.vars[position] if node.vars else None
+            if data is None or type(data) in NUMBERS:
+                values.append(data)
+            elif position < len(node.parents):
+                values.append(Value(data, node.device, node.parents[position] if relink else None, var))
+            elif type(data) is tuple:
+                nodes = [result_node(node, at, part) if relink else None for at, part in enumerate(data)]
+                values.append([Value(part, node.device, nodes[at], var and var[at]) for at, part in enumerate(data)])
+            else:
+                values.append(Value(data, node.device, node if relink else None, var))
+        return values
+
+    def wanted(self, node: Node) -> tuple[bool, ...]:
+        return tuple([parent is not None and (self.within is None or parent in self.within) for parent in node.parents])
+
+    def prepare(self, xp: Any, g: Any, node: Node, saved: Any) -> tuple[Any, bool, Any]:
+        """Return a cotangent as its node's rules take it, whether nothing else can see it, and one rule an operand."""
+        derivative: Any = node.derivative
+        if type(g) is Patch and derivative.primitive in LIFTS:
+            return Patch(g.values, ((derivative.primitive, node.params), *g.path), g.indices), False, IDENTITY.edges
+        owned = type(g) in SPARING
+        g = dense(xp, g, node)
+        if derivative is RESULT:
+            return Several({node.params["position"]: g}), False, IDENTITY.edges
+        if derivative.is_plain or not derivative.edges:
+            return g, owned, derivative.edges
+        wanted = self.wanted(node)
+        shares = derivative.edges[0][1](xp, listed(g, node), saved, node, wanted, None) if any(wanted) else ()
+        return shares, False, [(at, _part) for at, share in enumerate(shares) if share is not None and wanted[at]]
+
+
+def listed(g: Any, node: Node) -> Any:
+    return [g.get(result) for result in range(node.shape[0])] if type(g) is Several else g
+
+
+def _part(xp: Any, shares: Sequence[Any], saved: Any, node: Node, position: int, owned: bool) -> Any:
+    return shares[position]

@@ -1,0 +1,139 @@
+"""The part of the tape between some watched values and what was computed from them. Every derivative starts here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorlite.autograd.backward import Seed, backpropagate, between
+from tensorlite.autograd.sums import constant
+from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.errors import describe
+from tensorlite.core.modes import TAPED, current, using
+from tensorlite.core.nests import unflatten
+from tensorlite.core.tape import DEAD_END, IDENTITY, can_flow, new_node
+from tensorlite.core.value import PRIMITIVES, Value
+from tensorlite.handle.convert import as_value
+from tensorlite.handle.gradients import as_gradient
+from tensorlite.handle.memory import stable, value_of
+from tensorlite.handle.tensor import Tensor
+from tensorlite.primitives.shapes import detach, full
+from tensorlite.transforms.boundary import is_numeric, name_of, take_apart, wrap_like
+
+
+def watch(value: Value) -> Value:
+    """Return `value` with a fresh node, so that its uses from now on can be told from all others."""
+    value = stable(value)
+    if current().taping and can_flow(value.node):
+        return value.with_node(new_node(value, value.device, IDENTITY, (value.node,)))
+    return value.with_node(new_node(value, value.device))
+
+
+def filled(number: int, like: Any) -> Value:
+    return full(constant(PRIMITIVES, number, like), shape=like.shape)
+
+
+class Segment:
+    """From `watched` to `outputs`. With `connected`, a gradient from outside may flow through what it returns."""
+
+    def __init__(self, watched: Sequence[Value], outputs: Sequence[Value], connected: bool) -> None:
+        self.targets: list[Any] = [value.node for value in watched]
+        self.roots = [output.node for output in outputs]
+        for node in self.targets:
+            if node.derivative is None and node.owner is None and node.parents is not None:
+                node.derivative = DEAD_END  # What the function kept needs no gradient for our sake any more.
+        self.inside, escapes = between(self.targets, [node for node in self.roots if node is not None])
+        self.escapes = escapes and connected
+
+    def pull(
+        self,
+        cotangents: Sequence[Value | None],
+        lives: Sequence[Value | None] = (),
+        *,
+        retain: bool = True,
+        masking: bool | None = None,
+    ) -> tuple[list[Value], list[Value | None]]:
+        """Return the gradient of each watched value, and its mask if there is one, from the outputs' cotangents."""
+        mode = current()
+        triples = zip(self.roots, cotangents, lives or [None] * len(self.roots), strict=True)
+        seeds = [Seed(node, g, live) for node, g, live in triples if node in self.inside and g is not None]
+        through = mode.taping and self.escapes
+        tracked = through or (mode.taping and can_flow(*(seed.gradient.node for seed in seeds)))
+        if not tracked:
+            seeds = [seed._replace(gradient=seed.gradient.with_node(None)) for seed in seeds]
+        # A recorded program may be differentiated later, so it must not take this pass for a no_grad block.
+        with using(taping=tracked or (mode.taping and mode.recorder is not None)):
+            options = {"retain_graph": retain or through, "create_graph": through}
+            masking = masking if masking is not None or not tracked else True
+            found, masks = backpropagate(
+                seeds, within=self.inside, targets=set(self.targets), masking=masking, **options
+            )
+            gradients = [as_gradient(found[node]) if node in found else filled(0, node) for node in self.targets]
+            return gradients, [
+                masks.get(node) if node in found else gradients[at] for at, node in enumerate(self.targets)
+            ]
+
+
+class Linearization:
+    """One call of `f`, with a nest of its arguments watched."""
+
+    def __init__(self, f: Callable[..., Any], nest: Any, call: Callable[[Any], Any], has_aux: bool = False) -> None:
+        self.name = name_of(f)
+        self.inputs, self.input_structure = take_apart(nest)
+        self.watched = [watch(self._differentiable(leaf)) for leaf in self.inputs]
+        with TAPED:
+            result = call(self.like_inputs(self.watched))
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError(f"with has_aux=True, {self.name} must return a pair, not {type(result).__name__}")
+        primary, aux = result if has_aux else (result, None)
+        self.results, self.result_structure = take_apart(primary)
+        for leaf in self.results:
+            if not is_numeric(leaf):
+                raise TypeError(f"the derivative of {self.name} needs numbers, and it returned {type(leaf).__name__}")
+        self.outputs = [as_value(leaf) for leaf in self.results]
+        self.segment = Segment(self.watched, self.outputs, current().taping)
+        self.value = self._released(primary, self.segment.escapes)
+        self.aux = self._released(aux, None) if has_aux else None
+
+    def _differentiable(self, leaf: Any) -> Value:
+        value = as_value(leaf) if is_numeric(leaf) else None
+        if value is None or not is_inexact(value.dtype):
+            found = type(leaf).__name__ if value is None else describe(value)
+            raise TypeError(
+                f"the derivative of {self.name} needs float or complex arguments, not {found}; "
+                "pass 2.0 for 2, use astype(float), or leave that argument out of argnums"
+            )
+        return value
+
+    def _released(self, nest: Any, escapes: bool | None) -> Any:
+        """Take results off the tape, unless an outer gradient flows through them."""
+        leaves, structure = take_apart(nest)
+        for position, leaf in enumerate(leaves):
+            if isinstance(leaf, Tensor):
+                value = value_of(leaf)
+                if not current().taping:
+                    leaves[position] = wrap_like(stable(detach(value)), leaf)
+                elif value.node and not (Segment(self.watched, [value], True).escapes if escapes is None else escapes):
+                    leaves[position] = wrap_like(stable(value.with_node(None)), leaf)
+        return unflatten(structure, leaves)
+
+    def like_inputs(self, values: Sequence[Value]) -> Any:
+        return unflatten(self.input_structure, map(wrap_like, values, self.inputs))
+
+    def like_outputs(self, values: Sequence[Value]) -> Any:
+        return unflatten(self.result_structure, map(wrap_like, values, self.results))
+
+    def transposed(self) -> Segment:
+        """Return the segment from cotangents to gradients. It is linear, so pulling along it is forward mode."""
+        connected = current().taping
+        with TAPED:
+            stand_ins = [watch(filled(1, each)) if is_inexact(each.dtype) else None for each in self.outputs]
+            gradients, _ = self.segment.pull(stand_ins)
+        return Segment([each for each in stand_ins if each is not None], gradients, connected)
+
+    def push(
+        self, transposed: Segment, tangents: Sequence[Value | None], lives: Sequence[Value | None] = ()
+    ) -> list[Value]:
+        """Return the outputs' tangents. That of an integer output is 0."""
+        found = iter(transposed.pull(tangents, lives)[0])
+        return [next(found) if is_inexact(each.dtype) else filled(0, each) for each in self.outputs]
