@@ -1,0 +1,15 @@
+"""`numpy.linalg`, with gradients."""
+
+from numpy.linalg import LinAlgError
+
+from tensorlite.ops.matrices.factoring import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
+from tensorlite.ops.matrices.multiplying import cross, diagonal, matmul, matrix_power, matrix_transpose, multi_dot, outer, tensordot, trace, vecdot
+from tensorlite.ops.matrices.norms import cond, matrix_norm, norm, vector_norm
+from tensorlite.ops.matrices.solving import inv, lstsq, matrix_rank, pinv, solve, tensorinv, tensorsolve
+
+__all__ = [
+    "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv", "lstsq",
+    "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm", "outer", "pinv",
+    "qr", "slogdet", "solve", "svd", "svdvals", "tensordot", "tensorinv", "tensorsolve", "trace", "vecdot",
+    "vector_norm",
+]  # fmt: skip
