@@ -3,7 +3,18 @@
 from numpy.linalg import LinAlgError
 
 from tensorlite.ops.matrices.factoring import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
-from tensorlite.ops.matrices.multiplying import cross, diagonal, matmul, matrix_power, matrix_transpose, multi_dot, outer, tensordot, trace, vecdot
+from tensorlite.ops.matrices.multiplying import (
+    cross,
+    diagonal,
+    matmul,
+    matrix_power,
+    matrix_transpose,
+    multi_dot,
+    outer,
+    tensordot,
+    trace,
+    vecdot,
+)
 from tensorlite.ops.matrices.norms import cond, matrix_norm, norm, vector_norm
 from tensorlite.ops.matrices.solving import inv, lstsq, matrix_rank, pinv, solve, tensorinv, tensorsolve
 

@@ -17,7 +17,12 @@ OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 def _transform(name: str, infer: Rule, vjp: Rule, kernel: Callable[[Any], Kernel]) -> Primitive:
     primitive: Primitive = Primitive(
-        name, "x", infer=infer, vjp=[vjp], batch=lambda size, batched, x, **params: primitive(x, **params), kernel=kernel
+        name,
+        "x",
+        infer=infer,
+        vjp=[vjp],
+        batch=lambda size, batched, x, **params: primitive(x, **params),
+        kernel=kernel,
     )
     return primitive
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -48,6 +47,7 @@ def _of_vectors(x: Tensor, ord: Any, axes: Axes) -> Tensor:
         return sizes.max(axes, initial=0) if ord > 0 else sizes.min(axes)
     if ord == 0:
         return (x != 0).sum(axes, sizes.dtype)
+    sizes = where(sizes == 0, 0, sizes) if ord < 1 else sizes  # The slope of such a power is infinite there.
     return sizes.sum(axes) if ord == 1 else _root((sizes ** float(ord)).sum(axes), float(ord))
 
 
@@ -78,7 +78,7 @@ def _chosen(x: Tensor, axis: Axis) -> Axes:
 def norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Return the norm of the vectors along one axis, of the matrices along two, or of all elements."""
     x = as_tensor(x)
-    axes = _chosen(x, axis if axis is None or isinstance(axis, tuple) else operator.index(axis))
+    axes = _chosen(x, axis)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError(f"norm works along one or two axes, not along {len(axes)} of shape {x.shape}")
     return _norm(_of_matrices if len(axes) == 2 else _of_vectors, x, ord, axes, keepdims)

@@ -18,7 +18,7 @@ from tensorlite.ops.selection import tril, where
 from tensorlite.ops.shapes import moveaxis, ravel, reshape
 from tensorlite.primitives.matrices import solves
 
-_UNSET: Any = np._NoValue  # type: ignore[attr-defined]
+_UNSET: Any = np._NoValue
 
 
 @implements(np.linalg.solve)

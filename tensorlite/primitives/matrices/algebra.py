@@ -171,4 +171,6 @@ def without_complement(xp: Any, g: Any, q: Any, count: Any) -> Any:
 
 def gradients(xp: Any, g: Sequence[Any], out: Sequence[Any]) -> list[Any]:
     """Conjugate the cotangents of several results, and put zeros for those that have none."""
-    return [xp.where(False, xp.detach(x), 0) if each is None else conj(xp, each) for each, x in zip(g, out, strict=True)]
+    return [
+        xp.where(False, xp.detach(x), 0) if each is None else conj(xp, each) for each, x in zip(g, out, strict=True)
+    ]

@@ -8,7 +8,16 @@ from typing import Any
 
 from tensorlite.core.sizes import typical
 from tensorlite.core.value import Spec
-from tensorlite.primitives.matrices.algebra import adjoint, conj, like_last, product, scipy_linalg, stack_of, stacked, triangle
+from tensorlite.primitives.matrices.algebra import (
+    adjoint,
+    conj,
+    like_last,
+    product,
+    scipy_linalg,
+    stack_of,
+    stacked,
+    triangle,
+)
 
 _LARGEST_LOOPED_IN_C = 32
 

@@ -152,7 +152,11 @@ def _svd_vjp(xp: Any, g: Any, out: Any, *, wanted: Sequence[bool]) -> list[Any]:
     turn_u, turn_v = 0.5 * (in_u - adjoint(xp, in_u)), 0.5 * (in_v - adjoint(xp, in_v))
     sums = as_row(xp, s) + as_column(xp, s)
     # Real vectors cannot turn within themselves, so a singular value of 0 does no harm on the diagonal.
-    apart = _over(xp, turn_u - turn_v, sums, s) if algebra.is_complex(u) else _over_pairs(xp, turn_u - turn_v, sums, s, None)
+    apart = (
+        _over(xp, turn_u - turn_v, sums, s)
+        if algebra.is_complex(u)
+        else _over_pairs(xp, turn_u - turn_v, sums, s, None)
+    )
     total = product(xp, u, _over_pairs(xp, turn_u + turn_v, _gaps(xp, s), s, g_s) + apart, adjoint(xp, v))
     if g[0] is not None and not same(u.shape[-2], count):
         total = total + xp.matmul(_over(xp, g_u - xp.matmul(u, in_u), as_row(xp, s), s), adjoint(xp, v))
@@ -161,9 +165,7 @@ def _svd_vjp(xp: Any, g: Any, out: Any, *, wanted: Sequence[bool]) -> list[Any]:
     return [conj(xp, total)]
 
 
-svd = stacked(
-    "svd", "a", _svd_shapes, _svd_vjp, lambda xp: lambda a, full: xp.linalg.svd(a, full), multiple=True
-)
+svd = stacked("svd", "a", _svd_shapes, _svd_vjp, lambda xp: lambda a, full: xp.linalg.svd(a, full), multiple=True)
 svdvals = stacked(
     "svdvals",
     "a",

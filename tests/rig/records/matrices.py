@@ -92,7 +92,9 @@ FACTORIZATIONS = [
 ]
 
 NORMS = [
-    case("norm", general(3, 2, kind=complex), call=lambda la, x: (la.norm(x), la.norm(x, 3, 0, True)), fixed_sizes=None),
+    case(
+        "norm", general(3, 2, kind=complex), call=lambda la, x: (la.norm(x), la.norm(x, 3, 0, True)), fixed_sizes=None
+    ),
     case("norm", floats(3), call=lambda la, x: [la.norm(x, p) for p in (None, 0, 1, -1, np.inf, -np.inf)]),
     case("norm", general(2, 3), call=lambda la, x: [la.norm(x, p) for p in ("fro", "nuc", 2, -2, 1, -np.inf)]),
     case("vector_norm", floats(2, 3, 2), call=lambda la, x: la.vector_norm(x, axis=(0, 2), ord=3), fixed_sizes=None),

@@ -1,0 +1,58 @@
+"""SciPy's names that have no definition here: SciPy runs them, as long as no gradient is lost."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.modes import current
+from tensorlite.core.nests import flatten
+from tensorlite.core.tape import can_flow
+from tensorlite.handle.memory import value_of
+from tensorlite.handle.table import FUNCTIONS
+from tensorlite.handle.tensor import Tensor
+
+
+def run_in_scipy(function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call one of SciPy's functions, which returns Tensors if it is given any."""
+    tensors = [leaf for leaf in flatten((args, kwargs))[0] if isinstance(leaf, Tensor)]
+    if not tensors:
+        return function(*args, **kwargs)
+    # Its result cannot be asked whether it needs a gradient: SciPy returns splines, trees and other such objects.
+    if current().taping and can_flow(*(value_of(tensor).node for tensor in tensors)):
+        raise NotImplementedError(f"{name} has no gradient in tensorlite; pass x.detach() if none is needed")
+    return FUNCTIONS[None](function, args, kwargs)
+
+
+def forwarded(thing: Any, name: str) -> Any:
+    """Return a function of SciPy's so that it takes Tensors, and anything else as it is.
+
+    Classes need no help: they call `np.asarray`, which raises for a Tensor that needs a gradient.
+    """
+    if not (inspect.isroutine(thing) or isinstance(thing, np.ufunc)):
+        return thing
+
+    @functools.wraps(thing)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return run_in_scipy(thing, name, args, kwargs)
+
+    return function
+
+
+def forward_to_scipy(module: str) -> Callable[[str], Any]:
+    """Return the `__getattr__` for our module of this name, which finds what it lacks in SciPy's namesake."""
+    theirs = module.removeprefix("tensorlite.")
+
+    def find(name: str) -> Any:
+        if name.startswith("_") or not hasattr(importlib.import_module(theirs), name):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        found = forwarded(getattr(sys.modules[theirs], name), f"{theirs}.{name}")
+        return vars(sys.modules[module]).setdefault(name, found)
+
+    return find
