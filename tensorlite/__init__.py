@@ -29,6 +29,11 @@ from tensorlite.ops.shapes import *
 if _TYPE_CHECKING:
     from tensorlite import nn, optim
     from tensorlite.transforms.capture import Graph, capture, placeholder
+    from tensorlite.transforms.custom import custom_vjp
+    from tensorlite.transforms.debugging import detect_anomaly, gradcheck
+    from tensorlite.transforms.extension import Primitive, register_kernel
+    from tensorlite.transforms.recompute import checkpoint
+    from tensorlite.transforms.scanning import scan
     from tensorlite.transforms.differentiate import grad, hvp, jvp, value_and_grad, vjp
     from tensorlite.transforms.jacobians import hessian, jacobian
     from tensorlite.transforms.jit.cache import jit
@@ -42,7 +47,7 @@ ndarray = Tensor
 _LAZY = {
     "nn": "tensorlite.nn",
     "optim": "tensorlite.optim",
-    **{name: f"tensorlite.{name}" for name in ("data", "fft", "linalg", "random", "scipy", "summary", "testing")},
+    **{name: f"tensorlite.{name}" for name in "data exceptions fft lib linalg random scipy summary testing".split()},
     **dict.fromkeys(["save", "load"], "tensorlite.serialization"),
     "autocast": "tensorlite.nn.precision",
     "bfloat16": "ml_dtypes",
@@ -50,6 +55,11 @@ _LAZY = {
     "vmap": "tensorlite.transforms.vectorize",
     **dict.fromkeys(["Graph", "capture", "placeholder"], "tensorlite.transforms.capture"),
     **dict.fromkeys(["grad", "value_and_grad", "vjp", "jvp", "hvp"], "tensorlite.transforms.differentiate"),
+    "scan": "tensorlite.transforms.scanning",
+    "checkpoint": "tensorlite.transforms.recompute",
+    "custom_vjp": "tensorlite.transforms.custom",
+    **dict.fromkeys(["Primitive", "register_kernel"], "tensorlite.transforms.extension"),
+    **dict.fromkeys(["detect_anomaly", "gradcheck"], "tensorlite.transforms.debugging"),
     **dict.fromkeys(["jacobian", "hessian"], "tensorlite.transforms.jacobians"),
 }
 

@@ -20,3 +20,9 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 def test_the_digits_example_reaches_its_accuracy(capsys):
     runpy.run_path(str(ROOT / "examples" / "digits.py"), run_name="__main__")
     assert float(re.search(r"accuracy +([\d.]+)%", capsys.readouterr().out)[1]) >= 95
+
+
+@pytest.mark.parametrize("name", ["physics_informed", "per_example_gradients"])
+def test_an_example_meets_its_own_check(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out

@@ -7,6 +7,7 @@ runs first, and the slower masked sweep runs only if a NaN has come out, or if t
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,8 @@ def backpropagate(
     found = None if masking else plain.sweep(sweep, starts)
     masks: dict[Node, Any] = {}
     if found is None or (masking is None and (sweep.has_selected() or _masked(seeds)) and _any_nan(found, sweep)):
-        found, masks = masked.sweep(sweep, starts)
+        with recorder.backward() if recorder else nullcontext():
+            found, masks = masked.sweep(sweep, starts)
     if not retain_graph:
         for node in sweep.visited:
             node.derivative = node.parents = node.saved = node.vars = None

@@ -65,6 +65,11 @@ def wrap(primitive: Primitive, operands: Sequence[Any], data: Any, params: dict[
     return Value(data, params.get("device", device))
 
 
+def attach(primitive: Primitive, operands: Sequence[Value], params: dict[str, Any], result: Any) -> None:
+    """Put a fresh result on the tape as if `primitive` had just computed it."""
+    _tape(primitive, operands, [operand.data for operand in operands], params, result, False)
+
+
 def _tape(
     primitive: Any, operands: Sequence[Any], arrays: list[Any], params: dict[str, Any], result: Any, recording: bool
 ) -> None:

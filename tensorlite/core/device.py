@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -33,6 +33,9 @@ class Executable(Protocol):
 
         Return False, with no output touched that was declared as state, if a check fails.
         """
+
+    def repeat(self, arrays: tuple[Any, ...], stacked: Sequence[bool], turns: int) -> bool:
+        """Run `turns` times, each time on the next row of the arrays that are `stacked`."""
 
 
 class Device(ABC):

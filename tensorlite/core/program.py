@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 class Var(Spec):
     """A value in a program. Its layout is known for inputs only."""
 
-    __slots__ = ("device", "scope", "varies")
+    __slots__ = ("device", "origin", "scope", "varies")
+
+    origin: tuple[str, int]
+    """The user's line that made it, where a recorder cares to note that."""
 
     def __init__(self, like: Any, device: Device, scope: Any = None, *, is_input: bool = False) -> None:
         super().__init__(like.shape, like.dtype, layout_of(like) if is_input else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tensorlite.core.apply import keepable, wrap
@@ -48,6 +49,10 @@ class Recorder:
         while recorder:
             recorder.objection = recorder.objection or (reason, where or user_line())
             recorder = recorder.outer
+
+    def backward(self) -> AbstractContextManager[Any]:
+        """Return the block that a masked backward sweep runs in."""
+        return nullcontext()
 
     def note_cotangent(self, node: Any, g: Any, share: Any) -> None:
         """Hear what a node's rule has made of its cotangent."""
@@ -115,6 +120,12 @@ class Recorder:
             value.var.varies = varies
         self.instructions.append(Instruction(primitive, arguments, params, tuple([v.var for v in values]), taped))
         return result
+
+    def forget(self) -> None:
+        """Drop what has been recorded so far."""
+        self.instructions.clear()
+        self.constants.clear()
+        self._constant_vars.clear()
 
     def finish(self, outputs: Sequence[Value]) -> Program:
         results = [self.var_for(output) for output in outputs]

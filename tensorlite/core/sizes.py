@@ -145,7 +145,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def substitute(item: Any, lookup: Callable[[str], Any]) -> Any:
-    """Replace the names in every Size within nested tuples, dicts and slices."""
+    """Replace the names in every Size within nested tuples, dicts, slices and objects with `names` and `with_sizes`."""
     kind = type(item)
     if kind is Size:
         return item.evaluate(lookup)
@@ -155,19 +155,20 @@ def substitute(item: Any, lookup: Callable[[str], Any]) -> Any:
         return {key: substitute(part, lookup) for key, part in item.items()}
     if kind is slice:
         return slice(*substitute((item.start, item.stop, item.step), lookup))
+    if hasattr(kind, "with_sizes"):
+        return item.with_sizes(lookup)
     return item
 
 
 def names_in(item: Any) -> set[str]:
     """Return the names that `substitute` would replace."""
-    found: set[str] = set()
-
-    def note(name: str) -> int:
-        found.add(name)
-        return 0
-
-    substitute(item, note)
-    return found
+    kind = type(item)
+    if kind is Size:
+        return {name for names in item.terms for name in names}
+    if kind is tuple or kind is dict or kind is slice:
+        parts = item.values() if kind is dict else (item.start, item.stop, item.step) if kind is slice else item
+        return set().union(*map(names_in, parts))
+    return item.names if hasattr(kind, "with_sizes") else set()
 
 
 def typical(item: Any) -> Any:

@@ -90,13 +90,3 @@ class Routine:
             cotangents = [Var(var, var.device) for var in compress(self.results, seeded)] * (1 + masked)
             self._pullbacks[key] = Routine(prune(record(backward, program.inputs + cotangents)), self.compiles)
         return self._pullbacks[key]
-
-
-def hoisted(program: Program) -> tuple[Program, list[Value]]:
-    """Return a program that takes its constants as its first inputs, and those constants.
-
-    They may need gradients, or belong to a program that is being recorded around this one.
-    """
-    return Program([*program.constants, *program.inputs], {}, program.instructions, program.outputs), [
-        *program.constants.values()
-    ]

@@ -11,14 +11,16 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensorlite.autograd.batching import replay_batched
 from tensorlite.core.device import Device
 from tensorlite.core.errors import TraceError
+from tensorlite.core.modes import current, using
 from tensorlite.core.nests import spread, unflatten
+from tensorlite.core.program import Var
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import new_node
 from tensorlite.core.value import SHARED, Spec, Value, layout_of
 from tensorlite.graph.rewrites import prune
 from tensorlite.handle.convert import as_value, device_of
 from tensorlite.handle.journal import Journal
-from tensorlite.handle.memory import is_leaf, replace, stable, value_of
+from tensorlite.handle.memory import Handle, is_leaf, replace, stable, value_of, write
 from tensorlite.handle.tensor import wrap, wrap_array
 from tensorlite.primitives.shapes import copy, inverse, iota, permute, with_batch
 from tensorlite.transforms.boundary import is_numeric, name_of, named_after, returned, take_apart
@@ -29,6 +31,13 @@ class _Mapping(Journal):
         super().__init__()
         self.device = device
         self.number: Value | None = None
+
+    def is_mapped(self, value: Value) -> bool:
+        reached = set(self.inputs)
+        for instruction in self.instructions:
+            if any(type(operand) is Var and operand in reached for operand in instruction.operands):
+                reached.update(instruction.results)
+        return value.var in reached
 
     def example_numbers(self) -> list[Value]:
         if self.number is None:
@@ -65,7 +74,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             others = {at: result for at, result in enumerate(results) if not is_numeric(result)}
             del examples, given, results  # So that the Tensors which still exist are those that `f` reached.
             changed = _changed_outside(journal, f)
-        program = prune(journal.finish([*outputs, *(value_of(root) for root in changed)]))
+        program = prune(journal.finish([*outputs, *(value_of(root) for root, _ in changed)]))
         inputs = list(batches.values())
         if journal.number is not None:
             inputs.append(iota(as_value(0, journal.number.dtype, journal.device), size=sizes[0]))
@@ -75,8 +84,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             others[at] if at in others else _stacked(*next(replayed), sizes[0], axis)
             for at, axis in enumerate(spread(out_axes, result_structure))
         ]
-        for root, (value, _) in zip(changed, replayed, strict=True):
-            replace(root, stable(value).with_node(value_of(root).node) if is_leaf(root) else stable(value))
+        for (root, before), (value, _) in zip(changed, replayed, strict=True):
+            replace(root, before)  # The write is made again, where the tape and any outer recorder see it.
+            with using(taping=current().taping and not is_leaf(root)):
+                write(root, stable(value), fresh=True)
         result = unflatten(result_structure, stacked)
         return returned(result, args, kwargs)
 
@@ -104,21 +115,17 @@ def _example(batch: Value) -> Value:
     return Value(spec, batch.device, batch.node and new_node(spec, batch.device))
 
 
-def _changed_outside(journal: Journal, f: Any) -> list[Any]:
-    """Return the Tensors outside `f` that it wrote into. What differs between examples cannot be written there."""
-    changed = [root for root, _ in journal.written() if journal.owns(root._value) and root._value.memory != SHARED]
-    grads = [owner._grad for owner, access in journal.grads_touched() if owner._grad is not access.before]
-    changed += [grad for grad in grads if grad is not None]
-    if any(isinstance(value_of(root).data, Spec) and not journal.owns(_before(journal, root)) for root in changed):
+def _changed_outside(journal: Journal, f: Any) -> list[tuple[Handle, Value]]:
+    """Return the Tensors outside `f` that it wrote into, with their old Values. None may differ between examples."""
+    written = [(root, entry.before) for root, entry in journal.written() if not journal.owns(entry.before)]
+    if any(journal.is_mapped(root._value) for root, _ in written) or any(
+        owner._grad is not access.before for owner, access in journal.grads_touched()
+    ):
         raise TraceError(
-            f"under vmap, {name_of(f)} writes a mapped value into a Tensor or a .grad that all examples share; "
+            f"under vmap, {name_of(f)} sets a .grad, or writes a mapped value into a Tensor that all examples share; "
             "return the value, and use tl.grad for gradients"
         )
-    return [root for root in changed if not isinstance(value_of(root).data, Spec)]
-
-
-def _before(journal: Journal, root: Any) -> Value | None:
-    return next((entry.before for written, entry in journal.written() if written is root), None)
+    return [(root, before) for root, before in written if journal.owns(root._value) and before.memory != SHARED]
 
 
 def _stacked(value: Value, is_batched: bool, size: Any, axis: int | None) -> Any:

@@ -61,7 +61,7 @@ def test_a_graph_with_a_named_size_draws_as_eager_code_does():
 def test_under_vmap_each_example_gets_its_own_draws():
     nested = tl.vmap(tl.vmap(lambda x: x * draw_uniform(2, np.float64)))
     x, runs = tl.ones((3, 4, 2)), []
-    for f in (nested, nested):
+    for f in (nested, tl.jit(nested, strict=True)):
         tl.manual_seed(3)
         runs.append(np.stack([f(x).numpy() for _ in range(3)]))
     np.testing.assert_array_equal(*runs)

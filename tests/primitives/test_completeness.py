@@ -39,5 +39,5 @@ def test_the_records_use_every_primitive():
             if getattr(total, "requires_grad", False):
                 total.backward()
         used.update(instruction.primitive.name for instruction in journal.instructions)
-    tested_elsewhere = {"call", "transfer"}  # These need a compiled function and a second device.
+    tested_elsewhere = {"call", "scan", "override", "transfer"}  # These need a transform or a second device.
     assert {primitive.name for primitive in ALL} - used == tested_elsewhere

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -71,6 +71,21 @@ class NativeProgram:
         finally:
             self._idle.append(workspace)
 
+    def repeat(self, arrays: tuple[Any, ...], stacked: Sequence[bool], turns: int) -> bool:
+        if any(isinstance(step, LibraryCall) for step in self.steps):
+            pairs = list(zip(arrays, stacked, strict=True))
+            return all(self(tuple([x[turn, ...] if flag else x for x, flag in pairs])) for turn in range(turns))
+        stages, kept = self._workspace()
+        moves = [(slot, x.strides[0]) for slot, (x, flag) in enumerate(zip(arrays, stacked, strict=True), 1) if flag]
+        strides = np.array([*moves, (0, 0)], np.int64)
+        for stage in stages:  # There is one, unless the body does nothing.
+            kept[-1][1, :2] = turns, strides.ctypes.data
+            if self._wake:
+                self._wake()
+            if stage(arrays):
+                return False
+        return True
+
     def _locate(self, access: Access) -> tuple[int, int]:
         buffer: Buffer = access.buffer
         offset = access.layout.offset * buffer.dtype.itemsize
@@ -93,7 +108,7 @@ class NativeProgram:
             calls = [self._calls[position] for position in positions]
             header = [bases.ctypes.data, self.array_count, any(tasks > 1 for _, tasks, _ in calls)]
             records = [(address, tasks, arguments.ctypes.data) for address, tasks, arguments in calls]
-            kept.append(np.array([header, *records, (0, 0, 0)], np.uint64))
+            kept.append(np.array([header, (1, 0, 0), *records, (0, 0, 0)], np.uint64))
             stages.append(partial(runtime().run, kept[-1].ctypes.data))
         return stages, kept
 

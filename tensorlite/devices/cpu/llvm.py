@@ -7,6 +7,7 @@ import itertools
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -46,6 +47,9 @@ _numbers = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 """The library that holds each function, for as long as some program uses it."""
 
+_recent: deque[Any] = deque(maxlen=64)
+"""The latest libraries stay loaded, since an eager `scan` asks for the same code at each call."""
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -82,6 +86,7 @@ def load_steps(functions: Sequence[Function]) -> list[tuple[int, Any]]:
             source = [*sorted(set().union(*(function.declarations for function in functions))), _ATTRIBUTES]
             source += [f"define void @{name}{_SIGNATURE} {{\n{body}\n}}" for name, body in missing.items()]
             fresh = dict.fromkeys(missing, load("\n".join(source), missing))
+            _recent.append(next(iter(fresh.values())))
             libraries.update(fresh)
             _loaded.update(fresh)
     return [(library[name], library) for name in names if (library := libraries[name]) is not None]

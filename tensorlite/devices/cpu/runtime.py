@@ -23,7 +23,8 @@ _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 _SOURCE = f"""
 %Job = type {{ ptr, ptr, ptr }}
 %Step = type {{ ptr, i64, ptr }}
-%Table = type {{ ptr, i64, i64, [0 x %Step] }}
+; The bases, how many are arrays, whether to use the pool; the turns, and pairs of a base and its move per turn.
+%Table = type {{ ptr, i64, i64, i64, ptr, i64, [0 x %Step] }}
 @ticket = internal global i64 0, align 128
 @finished = internal global i64 0, align 128
 @job = internal global %Job zeroinitializer, align 128
@@ -157,28 +158,54 @@ begin:
   %status = load ptr, ptr %bases
   store i8 0, ptr %status
   %wants_pool = icmp ne i64 %threaded, 0
-  br i1 %wants_pool, label %lock, label %steps
+  %turns_at = getelementptr %Table, ptr %table, i64 0, i32 3
+  %turns = load i64, ptr %turns_at
+  br i1 %wants_pool, label %lock, label %turn
 lock:
   %swap = cmpxchg ptr @busy, i64 0, i64 1 acquire monotonic
   %won = extractvalue {{ i64, i1 }} %swap, 1
+  br label %turn
+turn:
+  %pooled = phi i1 [false, %begin], [%won, %lock], [%pooled, %moves]
+  %left = phi i64 [%turns, %begin], [%turns, %lock], [%fewer, %moves]
   br label %steps
 steps:
-  %pooled = phi i1 [false, %begin], [%won, %lock], [%pooled, %step]
-  %index = phi i64 [0, %begin], [0, %lock], [%next, %step]
-  %entry_at = getelementptr %Table, ptr %table, i64 0, i32 3, i64 %index
+  %index = phi i64 [0, %turn], [%next, %step]
+  %entry_at = getelementptr %Table, ptr %table, i64 0, i32 6, i64 %index
   %record = load %Step, ptr %entry_at
   %code = extractvalue %Step %record, 0
   %failed = load i8, ptr %status
   %sound = icmp eq i8 %failed, 0
   %exists = icmp ne ptr %code, null
   %go = and i1 %sound, %exists
-  br i1 %go, label %step, label %end
+  br i1 %go, label %step, label %again
 step:
   %tasks = extractvalue %Step %record, 1
   %arguments = extractvalue %Step %record, 2
   call void @run_step(ptr %code, ptr %bases, ptr %arguments, i64 %tasks, i1 %pooled)
   %next = add i64 %index, 1
   br label %steps
+again:
+  %fewer = sub i64 %left, 1
+  %unfinished = icmp ne i64 %fewer, 0
+  %repeats = and i1 %sound, %unfinished
+  %moves_at = getelementptr %Table, ptr %table, i64 0, i32 4
+  %first_move = load ptr, ptr %moves_at
+  br i1 %repeats, label %moves, label %end
+moves:
+  %pair = phi ptr [%first_move, %again], [%next_pair, %move]
+  %moved = load i64, ptr %pair
+  %last_move = icmp eq i64 %moved, 0
+  br i1 %last_move, label %turn, label %move
+move:
+  %stride_at = getelementptr i64, ptr %pair, i64 1
+  %stride = load i64, ptr %stride_at
+  %moved_at = getelementptr ptr, ptr %bases, i64 %moved
+  %row = load ptr, ptr %moved_at
+  %next_row = getelementptr i8, ptr %row, i64 %stride
+  store ptr %next_row, ptr %moved_at
+  %next_pair = getelementptr i64, ptr %pair, i64 2
+  br label %moves
 end:
   br i1 %pooled, label %unlock, label %done
 unlock:

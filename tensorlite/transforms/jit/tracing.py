@@ -58,7 +58,7 @@ def trace_call(
         elif structure_after != structure or any(a is not b for a, b in zip(after, leaves, strict=True)):
             tracer.object("it changes a list or dict that it was given; return the new values instead", here)
         elif len(tracer.instructions) > MOST_INSTRUCTIONS:
-            tracer.object(f"it runs over {MOST_INSTRUCTIONS:,} operations; compile the body of its loop instead", here)
+            tracer.object(f"it runs over {MOST_INSTRUCTIONS:,} operations; write its long loop with tl.scan", here)
 
         if not tracer.objection:
             recording = tracer.recording(result)

@@ -1,0 +1,134 @@
+"""An element that a selection leaves out contributes exactly 0, and no other 0 times inf does."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tensorlite as tl
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+X = np.array([-1.0, 4.0, 0.0, 9.0])
+KEEP = X > 0
+DATA = np.array([[np.nan, 1.0], [1.0, 2.0], [np.inf, 0.0], [3.0, -1.0]])
+ROOTS = np.array([0, 1 / 4, 0, 1 / 6])
+CURVES = np.array([0, -1 / 32, 0, -1 / 108])
+
+
+def overwritten(x):
+    y = tl.sqrt(x)
+    y[::2] = 5
+    return y.sum()
+
+
+def overwritten_through_a_view(x):
+    y = tl.sqrt(x).reshape(2, 2).copy()
+    y.T[0] = 5
+    return y.sum()
+
+
+def through_a_scan(x):
+    return tl.scan(lambda total, each: (total, tl.sqrt(each)), 0.0, x)[1][KEEP].sum()
+
+
+compiled_root = tl.jit(tl.sqrt, strict=True)
+
+SELECTIONS = {
+    "where": lambda x: tl.where(x > 0, tl.sqrt(x), 0).sum(),
+    "mask": lambda x: tl.sqrt(x)[KEEP].sum(),
+    "indices": lambda x: tl.sqrt(x)[[1, 3]].sum(),
+    "slice": lambda x: tl.sqrt(x)[1::2].sum(),
+    "elements": lambda x: (y := tl.sqrt(x))[1] + y[3],
+    "overwrite": overwritten,
+    "overwrite through a view": overwritten_through_a_view,
+    "where=": lambda x: tl.sqrt(x).sum(where=KEEP),
+    "ufunc where=": lambda x: tl.sqrt(x, out=tl.zeros(4), where=KEEP).sum(),
+    "maximum": lambda x: tl.maximum(tl.sqrt(tl.maximum(x, 0)), 1).sum(),
+    "clip": lambda x: tl.sqrt(abs(x)).clip(1.5, 5).sum(),
+    "triu": lambda x: tl.triu(tl.sqrt(x)[np.array([[1, 3], [0, 1]])] * np.array([[1, 1], [1, 0]])).sum(),
+    "rearrangements": lambda x: tl.concatenate([tl.sqrt(x).reshape(2, 2).T, tl.log(x)[None, :2]])[1].sum(),
+    "sums": lambda x: (tl.sqrt(x).reshape(2, 2).sum(0) * 2)[1] / 2,
+    "matmul": lambda x: (tl.ones((1, 2)) @ tl.sqrt(x).reshape(2, 2))[0, 1],
+    "stacked matmul": lambda x: (tl.sqrt(x).reshape(4, 1, 1) @ tl.ones((1, 2)))[1::2, 0, 0].sum(),
+    "compiled part": lambda x: compiled_root(x)[KEEP].sum(),
+    "checkpoint": lambda x: tl.checkpoint(tl.sqrt)(x)[KEEP].sum(),
+    "scan": through_a_scan,
+}
+
+
+def by_backward(f):
+    def gradient(x):
+        x = tl.tensor(x, requires_grad=True)
+        f(x).backward()
+        return x.grad.numpy()
+
+    return gradient
+
+
+@pytest.mark.parametrize("name", SELECTIONS)
+def test_in_every_mode_and_at_second_order(name):
+    f = SELECTIONS[name]
+    for gradient in (by_backward(f), tl.grad(f), tl.jit(tl.grad(f), strict=True), tl.grad(tl.jit(f, strict=True))):
+        gradient(abs(X) + 1)  # So that a trace without NaN comes first.
+        assert_allclose(gradient(X), ROOTS)
+    assert_allclose(tl.vmap(tl.grad(f))(X[None]), [ROOTS])
+    assert_allclose(tl.jvp(f, (X,), (np.ones(4),))[1], ROOTS.sum())
+    for hessian in (tl.hessian(f), tl.jit(tl.hessian(f), strict=True)):
+        assert_allclose(hessian(X), np.diag(CURVES))
+    assert_allclose(tl.hvp(f, X, np.ones(4)), CURVES)
+
+
+def test_missing_rows_are_masked_after_a_product():
+    def loss(w):
+        return (tl.tanh(DATA @ w) ** 2)[KEEP].sum()
+
+    w = np.array([[0.1, 0.2], [0.3, -0.1]])
+    expected = tl.grad(lambda w: (tl.tanh(DATA[KEEP] @ w) ** 2).sum())(w)
+    for gradient in (tl.grad(loss), tl.jit(tl.grad(loss), strict=True)):
+        assert_allclose(gradient(w), expected)
+
+
+def test_a_compiled_step_that_meets_a_left_out_nan_updates_once():
+    w = tl.tensor(2.0, requires_grad=True)
+    optimizer = tl.optim.SGD([w], lr=0.25)
+
+    @tl.jit(strict=True)
+    def step(observed):
+        optimizer.zero_grad()
+        tl.where(tl.isnan(observed), 0, (w - observed) ** 2).sum().backward()
+        optimizer.step()
+
+    for observed in ([2.0, 2.0], [1.0, np.nan], [np.nan, 1.0]):
+        step(tl.tensor(observed))
+    assert (w.item(), w.grad.item()) == (1.25, 1)
+
+
+def test_distances_with_the_diagonal_overwritten():
+    def energy(points):
+        distances = tl.sqrt(((points[:, None] - points) ** 2).sum(-1))
+        distances[[0, 1], [0, 1]] = np.inf
+        return (1 / distances).sum()
+
+    assert_allclose(tl.grad(energy)(np.array([[0.0, 0.0], [3.0, 4.0]])), np.array([[3, 4], [-3, -4]]) * 2 / 125)
+
+
+def test_a_jacobian_keeps_one_bad_element_to_itself():
+    for f in (tl.sqrt, lambda x: tl.sqrt(tl.concatenate([x, x]))):  # Reverse mode, and forward.
+        np.testing.assert_array_equal(tl.jacobian(f)(np.array([0.0, 4.0]))[:2], [[np.inf, 0], [0, 0.25]])
+
+
+def test_a_zero_that_no_selection_made_does_not_win():
+    slope = tl.grad(lambda x: tl.where(True, tl.cbrt(x) ** 3, 0))(0.0)
+    assert np.isnan(slope) or slope == 1
+    assert tl.grad(tl.grad(lambda x: tl.where(True, tl.sin(x) ** 2, 0)))(0.0) == 2
+
+
+def test_a_hook_is_called_once_and_sees_no_left_out_nan():
+    x, seen = tl.tensor(X, requires_grad=True), []
+    y = x * 1
+    y.register_hook(lambda g: seen.append(g.tolist()) or 2 * g)
+    total = tl.sqrt(y)[KEEP].sum()
+    total.register_hook(lambda g: seen.append(g.item()))
+    total.backward()
+    assert seen == [1, ROOTS.tolist()]
+    assert_allclose(x.grad, 2 * ROOTS)

@@ -1,0 +1,51 @@
+"""`odeint` against SciPy, closed forms and finite differences."""
+
+import numpy as np
+import pytest
+import scipy.integrate
+from numpy.testing import assert_allclose
+
+import tensorlite as tl
+from tests.rig.oracles import finite_difference
+
+TIMES = np.array([0, 0.4, 0.4, 1.5, 3])
+
+
+def pendulum(y, t, damping):
+    angle, speed = y
+    return [speed, -damping * speed - 5 * np.sin(angle) + np.cos(t)]
+
+
+@pytest.mark.parametrize("times", [TIMES, -TIMES], ids=["forwards", "backwards"])
+def test_values_are_scipys_and_gradients_those_of_finite_differences(times):
+    def solve(odeint, p, **options):
+        return odeint(pendulum, p[:2], times * p[3], args=(p[2],), **options)
+
+    def exact(p):
+        return solve(scipy.integrate.odeint, p, rtol=1e-13, atol=1e-13)
+
+    p = np.array([1.0, 0.0, 0.3, 1.0])
+    ours, pullback = tl.vjp(lambda p: solve(tl.scipy.integrate.odeint, p), p)
+    assert_allclose(ours, exact(p), atol=1e-6)
+    assert_allclose(solve(tl.scipy.integrate.odeint, p), solve(scipy.integrate.odeint, p))
+    assert_allclose(pullback(ours)[0], finite_difference(lambda p: (exact(p) ** 2).sum() / 2, p, 1e-4), rtol=1e-5)
+
+
+def test_derivatives_are_right_where_the_state_rests():
+    def end(p):
+        return tl.scipy.integrate.odeint(lambda y, t: -3 * y + p[1] * np.cos(20 * t), p[0], [0, 2])[1, 0]
+
+    forced = (3 * np.cos(40) + 20 * np.sin(40) - 3 * np.exp(-6)) / 409
+    assert_allclose(tl.grad(end)(np.zeros(2)), [np.exp(-6), forced], rtol=1e-5)
+
+
+def test_second_derivatives():
+    decay = lambda k: tl.scipy.integrate.odeint(lambda y, t: -k * y, 1.0, [0, 2])[1, 0]
+    assert_allclose(tl.hessian(decay)(0.5), 4 * np.exp(-1), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_solution_that_blows_up_is_an_error(requires_grad):
+    with pytest.raises(RuntimeError, match="odeint"):
+        tl.scipy.integrate.odeint(lambda y, t: y * y, tl.ones(1, requires_grad=requires_grad), [0, 2])
