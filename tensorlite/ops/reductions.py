@@ -187,11 +187,11 @@ def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any =
 @implements(np.diff)
 def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None) -> Tensor:
     """Return the differences between neighbours along `axis`, taken `n` times."""
-    a = as_tensor(a)
-    if n < 0 or (n and a.ndim == 0):
-        raise ValueError(f"diff needs an axis and an order that is not negative, not shape {a.shape} and order {n}")
     if n == 0:
         return a
+    a = as_tensor(a)
+    if n < 0 or a.ndim == 0:
+        raise ValueError(f"diff needs an axis and an order that is not negative, not shape {a.shape} and order {n}")
     axis = normalize_axis_index(axis, a.ndim)
     edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
     parts = [part if np.ndim(part) else broadcast_to(part, edge) for part in (prepend, a, append) if part is not None]
@@ -243,6 +243,10 @@ def mean(
     return into(out, as_dtype(value_of(quotient), outer), "mean", "unsafe")
 
 
+def squared_size(x: Tensor) -> Tensor:
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
+
+
 def lost_degrees(ddof: float, correction: float | None) -> float:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction are two names for one thing; pass only one")
@@ -266,14 +270,14 @@ def var(
     a = as_tensor(a)
     inner, outer = _averaging_dtypes(a, dtype)
     gap = a - (np.mean(a, axis, inner, keepdims=True, where=where) if mean is None else mean)
-    if gap.dtype.kind == "c":
-        gap, outer = abs(gap), np.finfo(outer).dtype
+    if a.dtype.kind == "c":
+        outer = np.finfo(outer).dtype if dtype is None else outer
     count = _count(a, axis, keepdims, where)
     if ddof := lost_degrees(ddof, correction):
         count = builtins.max(count - ddof, 0) if type(count) is int else maximum(count - ddof, 0)
     if isinstance(count, int | float) and count == 0:
         warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=3)
-    total = sum(gap * gap, axis, None, None, keepdims, where=where)
+    total = sum(squared_size(gap), axis, None, None, keepdims, where=where)
     return into(out, as_dtype(value_of(total / count), outer), "var", "unsafe")
 
 

@@ -22,15 +22,15 @@ __all__ = ["around", "clip", "diag", "nonzero", "round", "take", "take_along_axi
 
 
 @implements(np.where)
-def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
+def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /) -> Any:
     """With `x` and `y`, take `x` where `condition` holds and `y` elsewhere. Alone, it is `nonzero`."""
-    if not choices:
+    if x is None and y is None:
         return nonzero(condition)
-    if len(choices) != 2:
+    if x is None or y is None:
         raise ValueError("where needs either both or neither of x and y")
-    device = device_of((condition, *choices))
+    device = device_of((condition, x, y))
     mask = as_value(condition, np.dtype(bool), device)
-    return wrap_array(pointwise.where(mask, operand(choices[0], device), operand(choices[1], device)))
+    return wrap_array(pointwise.where(mask, operand(x, device), operand(y, device)))
 
 
 @implements(np.nonzero)
@@ -48,15 +48,20 @@ def clip(
     *,
     min: ArrayLike = None,
     max: ArrayLike = None,
+    **kwargs: Any,
 ) -> Tensor:
     """Limit the elements to a range. At a bound, the gradient is split evenly with it."""
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("clip takes its bounds as a_min and a_max, or as min and max, but not as both")
     result = a = as_tensor(a)
     for limit, bound in ((maximum, min if a_min is None else a_min), (minimum, max if a_max is None else a_max)):
         if type(bound) is int and a.dtype.kind in "iu":
             info = np.iinfo(a.dtype)
             bound = None if (bound < info.min if limit is maximum else bound > info.max) else bound
         result = result if bound is None else limit(result, bound)
-    return into(out, value_of(positive(a) if result is a else result), "clip", broadcasts=True)
+    if kwargs or result is a:
+        return positive(result, out, **kwargs)
+    return into(out, value_of(result), "clip", broadcasts=True)
 
 
 @implements(np.round, np.around)

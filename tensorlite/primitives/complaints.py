@@ -13,22 +13,23 @@ _SHOWN: dict[str, Any] = {}
 """For each file, the record that lets `warnings` show a message once for a line."""
 
 
-def _complain(faults: Any, kind: type[Exception], message: str) -> Any:
+def _complain(faults: Any, kind: type[Exception], message: str, for_each: bool) -> Any:
     if faults.any():
         if not issubclass(kind, Warning):
             raise kind(message)
         file, line = user_line()
-        warnings.warn_explicit(message, kind, file, line, registry=_SHOWN.setdefault(file, {}))
+        for _ in range(int(faults.sum()) if for_each else 1):
+            warnings.warn_explicit(message, kind, file, line, registry=_SHOWN.setdefault(file, {}))
     return faults.copy()
 
 
 complain: Primitive = Primitive(
     "complain",
     "faults",
-    infer=lambda faults, kind, message: Spec(faults.shape, faults.dtype),
+    infer=lambda faults, **params: Spec(faults.shape, faults.dtype),
     vjp="its operand and its result are boolean",
     batch=lambda size, batched, faults, **params: complain(faults, **params),
     kernel=lambda xp: _complain,
     fallible=True,
 )
-"""Returns booleans as they are. If any is true, it first raises or warns with a `kind` of exception."""
+"""Returns booleans as they are. If any is true, it first raises a `kind` of exception, or warns, once or `for_each`."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import dtype_of
-from tensorlite.core.primitive import Primitive
+from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.tape import unchanged
 from tensorlite.primitives.pointwise import DISCRETE, _flat, _power_base, _power_exponent, _share, pointwise, ufunc
 
@@ -38,8 +38,8 @@ _CHOICE = (
     lambda xp, g, x, y, out: _preferred(xp, g, x, y, out),
     lambda xp, g, x, y, out: _preferred(xp, g, y, x, out),
 )
-ufunc(np.fmax, *_CHOICE)
-ufunc(np.fmin, *_CHOICE)
+ufunc(np.fmax, *_CHOICE, support=Support.SELECTS)
+ufunc(np.fmin, *_CHOICE, support=Support.SELECTS)
 ufunc(np.fabs, lambda xp, g, x: g * xp.sign(x))
 ufunc(np.fmod, unchanged, lambda xp, g, x, y, out: -g * xp.rint((x - out) / y))
 ufunc(np.copysign, lambda xp, g, x, out: g * (xp.sign(_like(xp, x, g)) * xp.sign(out)), _flat)

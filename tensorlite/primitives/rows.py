@@ -1,6 +1,6 @@
 """Primitives that work on rows: along the last axis, at each position of the leading axes, which operands share.
 
-They sort, look things up and convolve. Each is one call of the device's library.
+They count, sort, look things up and convolve. Each is one call of the device's library.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorlite.core.cotangents import Patch
 from tensorlite.core.device import Kernel
-from tensorlite.core.primitive import Primitive
+from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.value import Spec
 from tensorlite.primitives.pointwise import DISCRETE
 from tensorlite.primitives.shapes import reshape, with_batch
@@ -21,6 +21,15 @@ from tensorlite.primitives.shapes import reshape, with_batch
 _INTP = np.dtype(np.intp)
 _FEW_RANKS = 4
 """Up to this many, a pass over the data for each rank is quicker than one sort."""
+
+
+def whole_rows(xp: Any, kept: Any, shape: Any, **params: Any) -> Any:
+    """The support of a primitive in which any element of a row can affect any other."""
+    return xp.sum(kept, axes=(len(shape) - 1,), keepdims=True) if kept.ndim == len(shape) else as_column(xp, kept)
+
+
+def as_column(xp: Any, x: Any) -> Any:
+    return xp.subscript(x, index=(..., None))
 
 
 def on_rows(
@@ -52,7 +61,7 @@ def _on_vectors(name: str, operands: str, infer: Any, vjp: Any, kernel: Callable
 
         return run
 
-    return on_rows(name, operands, infer, vjp, looped)
+    return on_rows(name, operands, infer, vjp, looped, support=whole_rows)
 
 
 def _lookup(name: str, operands: str, infer: Any, vjp: Any, kernel: Callable[[Any], Kernel]) -> Primitive:
@@ -86,6 +95,16 @@ def in_rows(xp: Any, index: Any) -> tuple[Any, ...]:
 def flipped(xp: Any, x: Any) -> Any:
     return xp.subscript(x, index=(..., slice(None, None, -1)))
 
+
+count_true = on_rows(
+    "count_true",
+    "x",
+    lambda x: Spec(x.shape[:-1], _INTP),
+    DISCRETE,
+    lambda xp: lambda x: xp.asarray(xp.count_nonzero(x, -1 if x.ndim > 1 else None), _INTP),
+    decompose=lambda xp, x: xp.sum(xp.cast(x, dtype=_INTP), axes=(x.ndim - 1,), keepdims=False),
+)
+"""Its kernel spares the cast, which would take many times longer than the count."""
 
 # Order
 
@@ -123,14 +142,22 @@ def _rank_positions(xp: Any) -> Kernel:
 argsort = on_rows("argsort", "x", _shaped_like(0, _INTP), DISCRETE, lambda xp: xp.argsort)
 argpartition = on_rows("argpartition", "x", _shaped_like(0, _INTP), DISCRETE, lambda xp: xp.argpartition)
 lexsort = on_rows("lexsort", "*keys", _shaped_like(0, _INTP), DISCRETE, lambda xp: lambda *keys: xp.lexsort(keys))
-sort = on_rows("sort", "x", _shaped_like(0), [lambda xp, g, x: Patch(g, (), _stable_order(xp, x))], lambda xp: xp.sort)
-partition = on_rows("partition", "x", _shaped_like(0), [_partition_vjp], lambda xp: xp.partition)
+sort = on_rows(
+    "sort",
+    "x",
+    _shaped_like(0),
+    [lambda xp, g, x: Patch(g, (), _stable_order(xp, x))],
+    lambda xp: xp.sort,
+    support=Support.MOVES,
+)
+partition = on_rows("partition", "x", _shaped_like(0), [_partition_vjp], lambda xp: xp.partition, support=Support.MOVES)
 ranked = on_rows(
     "ranked",
     "x *indices",
     _shaped_like(1),
     [lambda xp, g, x, out, *indices: Patch(g, (), in_rows(xp, xp.rank_positions(x, *indices, out))), None],
     _ranked,
+    support=Support.SELECTS,
 )
 """Returns the elements that sorting would put at one array of indices, which are not negative."""
 rank_positions = on_rows("rank_positions", "x ranks found", _shaped_like(1, _INTP), DISCRETE, _rank_positions)

@@ -15,6 +15,7 @@ from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.calculation.common import floating, fresh, run, together
 from tensorlite.ops.calculation.sorting import argsort
 from tensorlite.ops.creation import as_tensor, asarray
+from tensorlite.ops.elementwise import isfinite
 from tensorlite.ops.joining import along, concatenate, stack
 from tensorlite.ops.reductions import diff
 from tensorlite.ops.selection import where
@@ -35,24 +36,32 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None
     return concatenate([part.ravel().astype(flat.dtype, casting="same_kind", copy=False) for part in parts])
 
 
+def _parabola_slope(f: Tensor, before: Any, after: Any, offset: Any) -> Tensor:
+    """Return the slopes of parabolas through each three neighbours, at an offset from the middle one."""
+    weight = (after - before - 2 * offset) / (before * after)
+    middle = where((weight == 0) & ~isfinite(f[1:-1]), 0, f[1:-1])  # Which an even grid does not use.
+    left, right = (2 * offset - after) / (before * (before + after)), (2 * offset + before) / (after * (before + after))
+    return left * f[:-2] + weight * middle + right * f[2:]
+
+
 def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
     """Differentiate along the first axis, given one step or the coordinates."""
     if type(f.shape[0]) is int and f.shape[0] <= edge_order:
         raise ValueError(f"a gradient of edge order {edge_order} needs {edge_order + 1} points, not {f.shape[0]}")
     if ndim(spacing) == 0:
         inner = (f[2:] - f[:-2]) / (2.0 * spacing)
-        first, last = (f[1:2] - f[:1]) / spacing, (f[-1:] - f[-2:-1]) / spacing
+        first_step = second_step = previous_step = last_step = spacing * 1.0
     else:
         if not same(spacing.shape, f.shape[:1]):
             raise ValueError(f"coordinates of shape {spacing.shape} do not fit an axis of length {f.shape[0]}")
         steps = diff(floating(spacing)).reshape(-1, *(1,) * (f.ndim - 1))
-        slopes = (f[1:] - f[:-1]) / steps
-        share = steps[:-1] / (steps[:-1] + steps[1:])
-        inner = slopes[:-1] * (1 - share) + slopes[1:] * share
-        first, last = slopes[:1], slopes[-1:]
-    if edge_order == 2:
-        # A parabola's slope over an interval is the mean of those at its ends.
-        first, last = 2 * first - inner[:1], 2 * last - inner[-1:]
+        inner = _parabola_slope(f, steps[:-1], steps[1:], 0)
+        first_step, second_step, previous_step, last_step = steps[:1], steps[1:2], steps[-2:-1], steps[-1:]
+    if edge_order == 1:
+        first, last = (f[1:2] - f[:1]) / first_step, (f[-1:] - f[-2:-1]) / last_step
+    else:
+        first = _parabola_slope(f[:3], first_step, second_step, -first_step)
+        last = _parabola_slope(f[-3:], previous_step, last_step, last_step)
     return concatenate([first, inner, last]).astype(f.dtype, copy=False)
 
 
@@ -60,7 +69,9 @@ def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: int = 1) -> Any:
     """Estimate the derivative along each axis, given steps or coordinates, by central differences."""
     f = as_tensor(f)
-    f = f if f.dtype == bool else floating(f)
+    if f.dtype == bool:
+        raise TypeError("gradient needs numbers, since booleans cannot be subtracted")
+    f = floating(f)
     axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
     spacings = [each if type(each) in NUMBERS else together(f, each)[1] for each in varargs or (1.0,)]
     if len(spacings) == 1 and ndim(spacings[0]) == 0:

@@ -36,9 +36,9 @@ def floating(x: Tensor) -> Tensor:
     return x if is_inexact(x.dtype) else x.astype(np.float64)
 
 
-def refuse(faults: Any, message: str, kind: type[Exception] = ValueError) -> None:
+def refuse(faults: Any, message: str, kind: type[Exception] = ValueError, for_each: bool = False) -> None:
     """Raise, or warn if `kind` is a warning, if any of some booleans is true. It works in a recorded program too."""
-    complain(as_value(faults), kind=kind, message=message)
+    complain(as_value(faults), kind=kind, message=message, for_each=for_each)
 
 
 def as_rows(a: Tensor, axis: Axis, keepdims: bool = False) -> tuple[Tensor, tuple[Any, ...]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,6 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
 
 
 def _even_edges(data: Tensor, count: int, limits: Any, dtype: Any) -> Tensor:
-    if count < 1:
-        raise ValueError(f"the number of bins must be positive, not {count}")
     if limits is None:
         limits = (0, 1) if same(data.size, 0) else (data.min(), data.max())
     low, high = limits
@@ -77,6 +76,8 @@ def _even_edges(data: Tensor, count: int, limits: Any, dtype: Any) -> Tensor:
 
 def _edges(data: Tensor, bins: Any, limits: Any, dtype: Any = None) -> Tensor:
     if ndim(bins) == 0:
+        if bins < 1:
+            raise ValueError(f"the number of bins must be positive, not {bins}")
         return _even_edges(data, operator.index(bins), limits, dtype)
     edges = together(data, bins)[1]
     if edges.ndim != 1:
@@ -92,7 +93,10 @@ def _bin_numbers(data: Tensor, edges: Tensor) -> Tensor:
 
 def _numeric(a: ArrayLike) -> Tensor:
     a = as_tensor(a)
-    return a.astype(np.uint8) if a.dtype == bool else a
+    if a.dtype != bool:
+        return a
+    warnings.warn("Converting input from bool to uint8 for a histogram", RuntimeWarning, stacklevel=4)
+    return a.astype(np.uint8)
 
 
 @implements(np.histogram_bin_edges)

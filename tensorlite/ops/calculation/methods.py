@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.core.dtypes import NUMBERS, result_type
+from tensorlite.core.modes import current
 from tensorlite.handle import indexing
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import value_of
@@ -15,6 +17,7 @@ from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.calculation.common import as_rows, run, together
 from tensorlite.ops.creation import arange, as_tensor, asarray
+from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import broadcast_to, moveaxis
 from tensorlite.ops.ufuncs import into
@@ -79,7 +82,8 @@ def reduce(
             rows = rows[..., :0]
     if start is not None:
         rows = concatenate([broadcast_to(start, rows.shape[:-1])[..., None], rows], -1)
-    return into(out, value_of(run(folds.fold, rows, combine=name).reshape(shape)), name, "unsafe")
+    result = run(folds.extreme if name in folds.SELECTIONS else folds.fold, rows, combine=name)
+    return into(out, value_of(result.reshape(shape)), name, "unsafe")
 
 
 def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: Any = 0, dtype: Any = None, out: Any = None) -> Tensor:
@@ -88,7 +92,8 @@ def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: Any = 0, dtype: Any = No
     (axis,) = reductions.sorted_axes(axis, array.ndim)
     if ufunc in _RUNNING:
         return _RUNNING[ufunc](array, axis, array.dtype, out)
-    result = run(folds.running, moveaxis(array, axis, -1), combine=ufunc.__name__)
+    primitive = folds.running_extreme if ufunc.__name__ in folds.SELECTIONS else folds.running
+    result = run(primitive, moveaxis(array, axis, -1), combine=ufunc.__name__)
     return into(out, value_of(moveaxis(result, -1, axis)), ufunc.__name__, "unsafe")
 
 
@@ -103,6 +108,11 @@ def _by_segment(ufunc: np.ufunc, array: Tensor, starts: np.ndarray, lengths: np.
     return concatenate([array[:0], *parts])[np.argsort(order)]
 
 
+def _is_plain(*arrays: Tensor) -> bool:
+    """Say whether neither the tape nor a recorder needs the steps, so that NumPy's quicker loop will do."""
+    return current().recorder is None and not any(array.requires_grad for array in arrays)
+
+
 def reduceat(
     ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Tensor:
@@ -115,31 +125,50 @@ def reduceat(
         raise ValueError(f"reduceat needs a vector of indices, not shape {starts.shape}")
     if ((starts < 0) | (starts >= length)).any():
         raise IndexError(f"the indices of reduceat must be at least 0 and below {length}")
+    if _is_plain(array):
+        return run_in_numpy(ufunc.reduceat, (array, starts, axis, array.dtype.type), {"out": out})
     result = _by_segment(ufunc, moveaxis(array, axis, 0), starts, np.maximum(np.diff(starts, append=length), 1))
     return into(out, value_of(moveaxis(result, 0, axis)), ufunc.__name__, "unsafe")
+
+
+def _updated(ufunc: np.ufunc, flat: Tensor, positions: Tensor, operands: list[Tensor]) -> Tensor:
+    """Return a vector after the ufunc has met each of the `positions` in turn, with its operand if it takes one."""
+    if ufunc.__name__ in folds.SELECTIONS and operands[0].dtype == flat.dtype:
+        return run(folds.select_at, flat, operands[0], positions, combine=ufunc.__name__)
+
+    def on_a_copy(array: np.ndarray, *args: np.ndarray) -> np.ndarray:
+        ufunc.at(array := array.copy(), *args)
+        return array
+
+    if _is_plain(flat, *operands):
+        return run_in_numpy(on_a_copy, (flat, positions, *operands), {})
+    index = peek(value_of(positions), f"{ufunc.__name__}.at")
+    targets, counts = np.unique(index, return_counts=True)
+    firsts, values = np.cumsum(counts) - counts, flat[targets]
+    if operands and ufunc.resolve_dtypes((flat.dtype, operands[0].dtype, None)) == (flat.dtype,) * 3:
+        # Each element heads a segment, in which its operands follow in the order given.
+        segments = concatenate([values, *operands])[np.argsort(np.concatenate([targets, index]), kind="stable")]
+        values = _by_segment(ufunc, segments, firsts + np.arange(targets.size), counts + 1)
+    else:  # Each step has a cast of its own.
+        order, again = np.argsort(index, kind="stable"), np.arange(targets.size)
+        for turn in range(counts.max(initial=0)):
+            again = again[counts[again] > turn]
+            values[again] = FUNCTIONS[ufunc](values[again], *(each[order[firsts[again] + turn]] for each in operands))
+    result = flat.copy()
+    result[targets] = values
+    return result
 
 
 def at(ufunc: np.ufunc, a: Tensor, indices: Any, b: ArrayLike = None, /) -> None:
     """Apply the ufunc to `a[indices]` in place, once for each time that an index appears."""
     if ufunc.nout != 1 or (b is None) != (ufunc.nin == 1):
         raise ValueError(f"at needs a ufunc with one result, and a second operand just if it takes two: {ufunc}")
-    a, b = together(a, 0 if b is None else b)
-    if ufunc in (np.add, np.subtract) and np.can_cast(b.dtype, a.dtype, "same_kind"):
-        change = b.to(a.device).astype(a.dtype, copy=False)
-        return indexing.store(a, indices, change if ufunc is np.add else -change, add_at)
-    positions = arange(math.prod(a.shape), device=a.device).reshape(a.shape)[indices]
-    flat = np.ravel(peek(value_of(positions), f"{ufunc.__name__}.at"))
-    targets, counts = np.unique(flat, return_counts=True)
-    where = np.unravel_index(targets, a.shape or (1,))
-    target = a if a.ndim else a[None]
-    values = target[where]
-    if ufunc.nin == 1:
-        for turn in range(counts.max(initial=0)):
-            again = np.flatnonzero(counts > turn)
-            values[again] = FUNCTIONS[ufunc](values[again])
+    a = together(a, 0 if b is None else b)[0]
+    operands = [] if b is None else [asarray(b, result_type(a, b) if type(b) in NUMBERS else None, device=a.device)]
+    if ufunc in (np.add, np.subtract) and np.can_cast(operands[0].dtype, a.dtype, "same_kind"):
+        change = operands[0].astype(a.dtype, copy=False)
+        indexing.store(a, indices, change if ufunc is np.add else -change, add_at)
     else:
-        # Each element heads a segment, in which its operands follow in the order given.
-        order = np.argsort(np.concatenate([targets, flat]), kind="stable")
-        segments = concatenate([values, broadcast_to(b, positions.shape).ravel()])[order]
-        values = _by_segment(ufunc, segments, np.cumsum(counts + 1) - counts - 1, counts + 1)
-    target[where] = values
+        positions = arange(math.prod(a.shape), device=a.device).reshape(a.shape)[indices]
+        operands = [broadcast_to(each, positions.shape).ravel() for each in operands]
+        a[...] = _updated(ufunc, a.ravel(), positions.ravel(), operands).reshape(a.shape)

@@ -13,6 +13,7 @@ from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.calculation.common import refuse
 from tensorlite.ops.calculation.elementwise import fmax, fmin
+from tensorlite.ops.calculation.statistics import count_nonzero
 from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.elementwise import isnan
 from tensorlite.ops.ufuncs import Ufunc, into
@@ -133,7 +134,7 @@ def nanmean(
     if not is_inexact(a.dtype):
         return reductions.mean(a, axis, dtype, out, keepdims, where=where)
     present = _taking_part(a, dtype, out, where)
-    count = present.sum(axis, keepdims=keepdims)
+    count = count_nonzero(present, axis, keepdims=keepdims)
     refuse(count == 0, "Mean of empty slice", RuntimeWarning)
     total = a.sum(axis, dtype, keepdims=keepdims, where=present)
     return into(out, value_of(_divided(total, count)), "nanmean", "unsafe")
@@ -157,11 +158,11 @@ def nanvar(
     if not is_inexact(a.dtype):
         return reductions.var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
     present = _taking_part(a, dtype, out, where)
-    count = present.sum(axis, keepdims=True)
+    count = count_nonzero(present, axis, keepdims=True)
     if mean is None:
         mean = _divided(a.sum(axis, dtype, keepdims=True, where=present), count)
     gaps = selection.where(present, a - mean, 0).astype(a.dtype, copy=False)
-    total = (gaps.real**2 + gaps.imag**2 if a.dtype.kind == "c" else gaps * gaps).sum(axis, dtype, keepdims=keepdims)
+    total = reductions.squared_size(gaps).sum(axis, dtype, keepdims=keepdims)
     freedom = count.reshape(total.shape) - reductions.lost_degrees(ddof, correction)
     refuse(freedom <= 0, "Degrees of freedom <= 0 for slice.", RuntimeWarning)
     return into(out, value_of(_divided(total, freedom)), "nanvar", "unsafe")

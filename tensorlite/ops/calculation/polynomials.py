@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, cast
 
 import numpy as np
 
-from tensorlite.handle.table import implements
+from tensorlite.handle.table import F, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.calculation.calculus import convolve
 from tensorlite.ops.calculation.common import floating, fresh, refuse, together
@@ -16,7 +17,36 @@ from tensorlite.ops.elementwise import sqrt
 from tensorlite.ops.joining import concatenate, stack
 from tensorlite.ops.shapes import atleast_1d
 
-__all__ = ["poly", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots"]
+__all__ = [
+    "poly",
+    "poly1d",
+    "polyadd",
+    "polyder",
+    "polydiv",
+    "polyfit",
+    "polyint",
+    "polymul",
+    "polysub",
+    "polyval",
+    "roots",
+]
+
+
+poly1d = np.poly1d
+"""NumPy's class calls the functions below, so it holds Tensors and carries their gradients."""
+
+
+def _keeping_poly1d(function: F) -> F:
+    """Let a function of coefficients take `poly1d`, and then return its polynomials as such."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = function(*(x.coeffs if isinstance(x, poly1d) else x for x in args), **kwargs)
+        if not any(isinstance(x, poly1d) for x in args):
+            return result
+        return tuple(map(poly1d, result)) if isinstance(result, tuple) else poly1d(result)
+
+    return cast(F, wrapper)
 
 
 def _padded(a1: ArrayLike, a2: ArrayLike) -> list[Tensor]:
@@ -26,7 +56,7 @@ def _padded(a1: ArrayLike, a2: ArrayLike) -> list[Tensor]:
 
 
 def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
-    """Drop the leading coefficients that are zero, but keep one. The first test is all that `jit` usually sees."""
+    """Drop the leading coefficients that are zero, but keep one."""
     if len(p) < 2 or not abs(p[0]) <= tolerance:
         return p
     significant = ~(abs(p) <= tolerance)
@@ -36,14 +66,16 @@ def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
 @implements(np.polyval)
 def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
     """Evaluate a polynomial by Horner's rule."""
-    p, x = together(p, x)
-    result = zeros_like(x)
+    p = p.coeffs if isinstance(p, poly1d) else p
+    p, x = (as_tensor(p), x) if isinstance(x, poly1d) else together(p, x)
+    result: Any = poly1d(0) if isinstance(x, poly1d) else zeros_like(x)
     for coefficient in p:
         result = result * x + coefficient
     return result
 
 
 @implements(np.polyadd)
+@_keeping_poly1d
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the sum of two polynomials."""
     first, second = _padded(a1, a2)
@@ -51,6 +83,7 @@ def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
 
 
 @implements(np.polysub)
+@_keeping_poly1d
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the difference of two polynomials."""
     first, second = _padded(a1, a2)
@@ -58,6 +91,7 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
 
 
 @implements(np.polymul)
+@_keeping_poly1d
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the product of two polynomials, each without its leading zeros."""
     factors = atleast_1d(*together(a1, a2))
@@ -68,6 +102,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
 
 
 @implements(np.polydiv)
+@_keeping_poly1d
 def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Tensor, Tensor]:
     """Return the quotient and the remainder of two polynomials."""
     u, v = (p + 0.0 for p in atleast_1d(*together(u, v)))
@@ -86,6 +121,7 @@ def _order(m: Any) -> int:
 
 
 @implements(np.polyder)
+@_keeping_poly1d
 def polyder(p: ArrayLike, m: int = 1) -> Tensor:
     """Return the `m`th derivative of a polynomial."""
     p = as_tensor(p)
@@ -95,6 +131,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Tensor:
 
 
 @implements(np.polyint)
+@_keeping_poly1d
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Tensor:
     """Return the `m`th antiderivative of a polynomial, with the constants of integration `k`."""
     m = _order(m)
@@ -115,21 +152,23 @@ def poly(seq_of_zeros: ArrayLike) -> Tensor:
         found = np.linalg.eigvals(found)
     elif found.ndim != 1:
         raise ValueError(f"poly needs a vector or a square matrix that is not empty, not shape {found.shape}")
-    found = floating(found)
+    if not len(found):
+        return ones((), device=found.device)[()]
+    found = found.astype(np.mintypecode(found.dtype.char), copy=False)
     result = one = ones(1, found.dtype, device=found.device)
     for root in found:
         result = convolve(result, concatenate([one, -root[None]]))
     if found.dtype.kind == "c" and (sort(found) == sort(found.conj())).all():
         return result.real.copy()
-    return result if len(found) else as_tensor(1.0)[()]
+    return result
 
 
 @implements(np.roots)
 def roots(p: ArrayLike) -> Tensor:
     """Return the roots of a polynomial, which are the eigenvalues of its companion matrix."""
-    p = atleast_1d(p)
+    p = as_tensor(p.coeffs if isinstance(p, poly1d) else p)
     if p.ndim != 1:
-        raise ValueError(f"roots needs a vector, not shape {p.shape}")
+        raise (ValueError if p.ndim else TypeError)(f"roots needs a vector, not shape {p.shape}")
     p = floating(_trimmed(p))
     if len(p) < 2:
         return zeros(0, device=p.device)

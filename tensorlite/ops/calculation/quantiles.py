@@ -16,10 +16,11 @@ from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.calculation.common import as_rows, refuse, run, together
 from tensorlite.ops.calculation.nans import ALL_NAN, nanmean
 from tensorlite.ops.calculation.sorting import argsort
-from tensorlite.ops.calculation.statistics import spread_weights
+from tensorlite.ops.calculation.statistics import count_nonzero, spread_weights
 from tensorlite.ops.creation import as_tensor, asarray
 from tensorlite.ops.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint
 from tensorlite.ops.joining import concatenate
+from tensorlite.ops.reductions import mean
 from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.ops.shapes import broadcast_to, moveaxis
 from tensorlite.ops.ufuncs import into
@@ -36,10 +37,6 @@ def _plotting(alpha: float, beta: float) -> Position:
     return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-def _halfway(low: Tensor, high: Tensor) -> Tensor:
-    return 0.5 * (low + high)
-
-
 _DISCRETE: dict[str, Position] = {
     "inverted_cdf": lambda n, q: ceil(n * q - 1),
     "closest_observation": lambda n, q: rint(n * q) - 1,
@@ -49,8 +46,8 @@ _DISCRETE: dict[str, Position] = {
 }
 _INTERPOLATING: dict[str, Position] = {
     "linear": lambda n, q: (n - 1) * q,
-    "midpoint": lambda n, q: _halfway(floor((n - 1) * q), ceil((n - 1) * q)),
-    "averaged_inverted_cdf": lambda n, q: _halfway(ceil(n * q - 1), floor(n * q - 1) + 1),
+    "midpoint": lambda n, q: 0.5 * (floor((n - 1) * q) + ceil((n - 1) * q)),
+    "averaged_inverted_cdf": lambda n, q: n * q - 1,
     "interpolated_inverted_cdf": _plotting(0, 1),
     "hazen": _plotting(0.5, 0.5),
     "weibull": _plotting(0, 0),
@@ -59,12 +56,17 @@ _INTERPOLATING: dict[str, Position] = {
 }
 
 
+def _rows(a: Tensor, axis: Axis, keepdims: bool) -> tuple[Tensor, tuple[Any, ...]]:
+    """Unlike a sum, these take no axis for a 0-d array."""
+    return as_rows(a, None if axis is None else normalize_axis_tuple(axis, a.ndim), keepdims)
+
+
 def _count(rows: Tensor, skip_nan: bool) -> Any:
     """Return how many elements of each row take part. Those that do not, being NaN, rank last."""
     if not skip_nan or not is_inexact(rows.dtype):
         return rows.shape[-1]
-    count = (~isnan(rows)).sum(-1, keepdims=True)
-    refuse(count == 0, ALL_NAN, RuntimeWarning)
+    count = count_nonzero(~isnan(rows), -1, keepdims=True)
+    refuse(count == 0, ALL_NAN, RuntimeWarning, for_each=True)
     return maximum(count, 1)
 
 
@@ -85,10 +87,9 @@ def _with_nan(result: Tensor, rows: Tensor, skip_nan: bool) -> Tensor:
 
 
 def _median(a: ArrayLike, axis: Axis, out: Any, keepdims: bool, skip_nan: bool) -> Tensor:
-    a = as_tensor(a)
-    rows, shape = as_rows(a, None if axis is None else normalize_axis_tuple(axis, a.ndim), keepdims)
+    rows, shape = _rows(as_tensor(a), axis, keepdims)
     if same(rows.shape[-1], 0):
-        return into(out, value_of(rows.mean(-1).reshape(shape)), "median", "unsafe")
+        return into(out, value_of((nanmean if skip_nan else mean)(rows, -1).reshape(shape)), "median", "unsafe")
     count = _count(rows, skip_nan)
     if isinstance(count, Tensor):
         low, high = _at_ranks(rows, count, (count - 1) // 2, count // 2)
@@ -120,11 +121,13 @@ def _unweighted(rows: Tensor, q: Tensor, method: str, skip_nan: bool, is_weak: b
     count = _count(rows, skip_nan)
     n = count.astype(q.dtype) if isinstance(count, Tensor) and is_inexact(q.dtype) else count
     position = (_DISCRETE | _INTERPOLATING)[method](n, q if is_inexact(q.dtype) else q.astype(np.intp))
-    if method in _DISCRETE or position.dtype.kind == "i":
+    if method in _DISCRETE or (method == "linear" and position.dtype.kind == "i"):
         return _at_ranks(rows, count, position)[0]
     below = floor(position)
     low, high = _at_ranks(rows, count, below, below + 1)
     fraction = position - below
+    if method == "averaged_inverted_cdf":
+        fraction = where(fraction == 0, 0.5, ceil(fraction))
     dtype = np.result_type(rows.dtype, 0.5 if is_weak else fraction.dtype)
     # Starting from the nearer end makes the result exact at both, and monotonic between them.
     from_top = fraction >= 0.5
@@ -175,7 +178,7 @@ def _quantiles(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tenso
         )
         if skip_nan and same(a.size, 0):
             return nanmean(a, axis, out=out, keepdims=keepdims)
-        rows, shape = as_rows(a, axis, keepdims)
+        rows, shape = _rows(a, axis, keepdims)
         if weights is not None:
             weights = broadcast_to(spread_weights(together(a, weights)[1], a, axis), a.shape)
         if same(rows.shape[-1], 0):
@@ -186,7 +189,7 @@ def _quantiles(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tenso
         else:
             result = _weighted(rows, as_rows(weights, axis)[0], probabilities, skip_nan)
         result = moveaxis(_with_nan(result, rows, skip_nan), -1, 0).reshape(q.shape + shape)
-        return into(out, value_of(result), name, "unsafe")
+        return into(out, value_of(result), name, "unsafe", broadcasts=not result.ndim)
 
     name = function.__name__ = function.__qualname__ = original.__name__
     elements = "elements that are not NaN" if skip_nan else "elements"

@@ -16,7 +16,7 @@ from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.selection import take, where
-from tensorlite.ops.shapes import moveaxis, ravel
+from tensorlite.ops.shapes import flip, moveaxis, ravel
 from tensorlite.primitives import rows
 
 __all__ = [
@@ -54,14 +54,36 @@ def _ranks(kth: ArrayLike, kind: str) -> tuple[int, ...]:
 
 
 @implements(np.sort)
-def sort(a: ArrayLike, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Tensor:
-    """Return a sorted copy, with NaN last. Equal elements get their gradients in the stable order."""
+def sort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool = False,
+) -> Tensor:
+    """Return a sorted copy, with NaN as the largest. Equal elements get their gradients in the stable order."""
+    if descending:
+        return fresh(flip(sort(flip(a, axis), axis, kind, order, stable=stable), axis))
     return _along(rows.sort, a, axis, order, kind=_kind(kind, stable))
 
 
 @implements(np.argsort)
-def argsort(a: ArrayLike, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Tensor:
+def argsort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool = False,
+) -> Tensor:
     """Return the indices that would sort along `axis`."""
+    if descending:  # Reversing twice keeps equal elements in their order.
+        stable = True if kind is stable is None else stable
+        backwards = argsort(flip(_at_least_vector(a), axis), axis, kind, order, stable=stable)
+        return backwards.shape[axis or 0] - 1 - flip(backwards, axis)
     return _along(rows.argsort, _at_least_vector(a), axis, order, kind=_kind(kind, stable))
 
 
@@ -139,8 +161,8 @@ def isin(
 ) -> Tensor:
     """Say of each element whether it is among `test_elements`."""
     element, table = together(element, test_elements)
-    np.isin(np.empty(0, element.dtype), np.empty(0, table.dtype), kind=kind)  # For NumPy's errors.
-    found = run(rows.isin, element.ravel(), table.ravel(), assume_unique=bool(assume_unique), invert=bool(invert))
+    options = {"assume_unique": bool(assume_unique), "invert": bool(invert)} | ({} if kind is None else {"kind": kind})
+    found = run(rows.isin, element.ravel(), table.ravel(), **options)
     return wrap_array(value_of(found.reshape(element.shape)))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import warnings
 from typing import Any
 
@@ -13,7 +12,7 @@ from tensorlite.core.sizes import same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.calculation.common import fresh, refuse, run, together
+from tensorlite.ops.calculation.common import as_rows, fresh, refuse, run, together
 from tensorlite.ops.creation import as_tensor, full, full_like
 from tensorlite.ops.elementwise import maximum, rint, sqrt, subtract
 from tensorlite.ops.joining import concatenate
@@ -21,7 +20,7 @@ from tensorlite.ops.reductions import cumprod, cumsum
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, ndim
 from tensorlite.ops.ufuncs import into
-from tensorlite.primitives import pointwise
+from tensorlite.primitives import pointwise, rows
 
 __all__ = ["average", "corrcoef", "count_nonzero", "cov", "cumulative_prod", "cumulative_sum", "ptp"]
 
@@ -36,7 +35,8 @@ def ptp(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False
 @implements(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """Count the elements that are not zero."""
-    return as_tensor(a).astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
+    flags, shape = as_rows(as_tensor(a).astype(bool, copy=False), axis, keepdims)
+    return fresh(run(rows.count_true, flags).reshape(shape))
 
 
 def _cumulative(running: Any, first: int | None, x: ArrayLike, axis: int | None, dtype: Any, out: Any) -> Tensor:
@@ -137,7 +137,7 @@ def cov(
     if same(blocks[0].shape[0], 0):
         return full((0, 0), 0.0, device=parts[0].device)
     data = blocks[0] if y is None else concatenate(blocks)
-    ddof = operator.index(not bias) if ddof is None else ddof
+    ddof = int(not bias) if ddof is None else ddof
 
     counts = None if fweights is None else _observation_weights("fweights", fweights, data)
     trust = None if aweights is None else _observation_weights("aweights", aweights, data)

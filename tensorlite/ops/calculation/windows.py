@@ -39,10 +39,12 @@ bartlett, blackman, hamming, hanning = map(_window, (np.bartlett, np.blackman, n
 
 def kaiser(M: int, beta: ArrayLike) -> Tensor:
     """Return the Kaiser window of `M` points, which a larger `beta` narrows."""
-    length, beta = float(M), as_tensor(beta).astype(np.float64)
+    length, beta = float(M), as_tensor(beta)
     if beta.ndim:
         raise ValueError(f"kaiser needs one number as beta, not shape {beta.shape}")
+    dtype = np.result_type(np.float64, beta.dtype, getattr(M, "dtype", float))
+    beta = beta.astype(dtype)
     if length == 1:
-        return ones(1, device=beta.device)
+        return ones(1, dtype, device=beta.device)
     middle = (length - 1) / 2
     return i0(beta * np.sqrt(1 - ((np.arange(length) - middle) / middle) ** 2)) / i0(beta)

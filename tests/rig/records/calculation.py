@@ -6,11 +6,6 @@ from tests.rig.case import Case, Input, calls, complexes, floats, ints, positive
 
 COUNTED = "it needs the length as a number"
 SIZED = "the size or the dtype of its result depends on the values"
-READ = "it reads the indices in Python"
-METHODS = (
-    "linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf closest_observation "
-    "interpolated_inverted_cdf hazen weibull median_unbiased normal_unbiased"
-).split()
 GAPS = np.array([[0, np.nan, 0, 0], [np.nan, 0, np.nan, 0], [0, 0, 0, 0]], np.float32)
 
 
@@ -58,7 +53,10 @@ UFUNCS = [
     *calls("ufunc methods", ints(3, 4))(
         lambda xp, x: (xp.gcd.reduce(x), xp.bitwise_xor.accumulate(x), xp.logical_and.reduce(x, 1)),
     ),
-    *calls("at", positive(3), positive(4), fixed_sizes=COUNTED, ulps=4)(applied_at("maximum"), applied_at("multiply")),
+    Case("at", positive(3), positive(4), call=applied_at("multiply"), fixed_sizes=COUNTED, ulps=4),
+    Case(
+        "at", floats(2, 2), ints(3, low=0, high=2), floats(3, 1), call=written(lambda xp, y, i, v: xp.fmin.at(y, i, v))
+    ),
     Case("at", floats(3), call=applied_at("sin"), fixed_sizes=COUNTED),
 ]
 
@@ -133,6 +131,13 @@ POLYNOMIALS = [
     *calls("calculus", floats(4), floats(2), fixed_sizes=COUNTED, ulps=4)(
         lambda xp, p, k: (xp.polyder(p, 2), xp.polyint(p, 2, k), xp.poly(p))
     ),
+    *calls("polyfit", rising(4), floats(4), positive(4), fixed_sizes=COUNTED, ulps=256)(
+        lambda xp, x, y, w: xp.polyfit(x, y, 2, w=w)
+    ),
+    *calls("polyfit", rising(4), floats(4, 2), eager_only=SIZED, ulps=256)(
+        lambda xp, x, y: (xp.polyfit(x, y, 1, cov=True), xp.polyfit(x, y, 1, full=True)[:2])
+    ),
+    Case("roots", floats(4), call=lambda xp, p: xp.sort_complex(xp.roots(p)), eager_only=SIZED, ulps=64),
 ]
 
 CASES = [*UFUNCS, *STATISTICS, *SORTING, *CALCULUS, *POLYNOMIALS]
