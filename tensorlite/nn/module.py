@@ -114,8 +114,8 @@ class Module:
         self._register(name, module, Module)
 
     def _register(self, name: str, member: Any, kind: type) -> None:
-        if not name or "." in name or hasattr(type(self), name):
-            raise KeyError(f"{name!r} cannot name a member: it is empty, has a dot or belongs to {type(self).__name__}")
+        if not name or "." in name or callable(getattr(type(self), name, None)):
+            raise KeyError(f"{name!r} cannot name a member: it is empty, has a dot or names a method")
         if member is not None and not isinstance(member, kind):
             raise TypeError(f"{name!r} must be a {kind.__name__} or None, not {type(member).__name__}")
         setattr(self, name, member)
@@ -133,7 +133,7 @@ class Module:
         return self._members(Parameter)
 
     def _own_buffers(self) -> Iterator[tuple[str, Tensor]]:
-        buffers = ((name, getattr(self, name, None)) for name in self._buffers or ())
+        buffers = ((name, vars(self).get(name)) for name in self._buffers or ())
         return ((name, buffer) for name, buffer in buffers if isinstance(buffer, Tensor))
 
     def _own_state(self) -> list[tuple[str, Tensor]]:

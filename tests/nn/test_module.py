@@ -138,7 +138,7 @@ def test_containers_name_their_children_as_pytorchs_do():
 def test_repr_counts_parameters():
     assert repr(nn.Sequential(nn.Linear(100, 10), nn.ReLU())).splitlines() == [
         "Sequential(",
-        "  (0): Linear(in_features=100, out_features=10, bias=True)  # 1,010 parameters",
+        "  (0): Linear(in_features=100, out_features=10)  # 1,010 parameters",
         "  (1): ReLU()",
         ")  # 1,010 parameters",
     ]

@@ -1,0 +1,159 @@
+"""Activations. With `inplace`, the result is written into the input, which is returned."""
+
+from __future__ import annotations
+
+import math
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from tensorlite.core.modes import current
+from tensorlite.core.shortcuts import apply_unary
+from tensorlite.handle.convert import as_dtype, as_value
+from tensorlite.handle.memory import value_of
+from tensorlite.handle.table import implements
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
+from tensorlite.ops.elementwise import exp, expm1, log1p, tanh
+from tensorlite.ops.joining import split
+from tensorlite.ops.neural.arguments import beside, finished, floating, per_channel, widened
+from tensorlite.ops.selection import where
+from tensorlite.primitives import pointwise, reductions
+from tensorlite.primitives.special import erf
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def relu(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """Return `maximum(input, 0)`, with a slope of 0 at 0."""
+    result = wrap(apply_unary(pointwise.relu, as_value(input)))
+    return finished(input, result, True) if inplace else result
+
+
+def hardtanh(input: ArrayLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """Limit the elements to a range, with a slope of 0 at its ends."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh's min_val {min_val} is above its max_val {max_val}")
+    x = floating(input)
+    return finished(input, where(x <= min_val, min_val, where(x >= max_val, max_val, x)), inplace)
+
+
+def relu6(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """Limit the elements to the range from 0 to 6."""
+    return hardtanh(input, 0.0, 6.0, inplace)
+
+
+def hardsigmoid(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """Return `relu6(input + 3) / 6`."""
+    return finished(input, relu6(floating(input) + 3) / 6, inplace)
+
+
+def hardswish(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """Return `input * hardsigmoid(input)`."""
+    return finished(input, floating(input) * hardsigmoid(input), inplace)
+
+
+def leaky_relu(input: ArrayLike, negative_slope: ArrayLike = 0.01, inplace: bool = False) -> Tensor:
+    """Return the positive elements as they are, and the others times `negative_slope`."""
+    x = floating(input)
+    return finished(input, where(x > 0, x, x * negative_slope), inplace)
+
+
+def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
+    """Return `leaky_relu` with one slope, or with one for each channel, which is axis 1."""
+    weight = floating(beside(weight, input))
+    x = beside(input, weight, weight.dtype)
+    shared = weight.shape in ((), (1,))
+    return leaky_relu(x, weight.reshape(()) if shared else per_channel(weight, x, "prelu's weight"))
+
+
+def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Return the positive elements as they are, and `alpha * (exp(input) - 1)` for the others."""
+    x = floating(input)
+    positive = x > 0
+    return finished(input, where(positive, x, alpha * expm1(where(positive, 0, x))), inplace)
+
+
+def selu(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """Return the multiple of `elu` that keeps a mean of 0 and a variance of 1."""
+    return finished(input, _SELU_SCALE * elu(input, _SELU_ALPHA), inplace)
+
+
+def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
+    """Return `input` times the normal distribution function there, which "tanh" approximates."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
+    input = floating(input)
+    x = widened(input)
+    if approximate == "none":
+        step = wrap(erf(value_of(x * math.sqrt(0.5))))
+    else:
+        slope = math.sqrt(2 / math.pi)
+        step = tanh(x * (slope + slope * 0.044715 * (x * x)))
+    return beside(x * (0.5 + 0.5 * step), input, input.dtype)
+
+
+def sigmoid(input: ArrayLike) -> Tensor:
+    """Return `1 / (1 + exp(-input))`."""
+    return wrap(pointwise.sigmoid(value_of(floating(input))))
+
+
+def logsigmoid(input: ArrayLike) -> Tensor:
+    """Return the logarithm of `sigmoid`, without overflow."""
+    x = floating(input)
+    positive = x > 0
+    return where(positive, 0, x) - log1p(exp(where(positive, -x, x)))
+
+
+def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """Return `input * sigmoid(input)`."""
+    return finished(input, floating(input) * sigmoid(input), inplace)
+
+
+def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """Return `log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` is above `threshold`."""
+    x = floating(input)
+    scaled = beta * x
+    return where(scaled > threshold, x, logsigmoid(-scaled) / -beta)
+
+
+def mish(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """Return `input * tanh(softplus(input))`."""
+    return finished(input, floating(input) * tanh(softplus(input)), inplace)
+
+
+def softsign(input: ArrayLike) -> Tensor:
+    """Return `input / (1 + abs(input))`."""
+    x = floating(input)
+    return x / (1 + abs(x))
+
+
+@implements()
+def glu(input: ArrayLike, axis: int = -1) -> Tensor:
+    """Return the first half along `axis`, times the `sigmoid` of the second."""
+    first, second = split(floating(input), 2, axis)
+    return first * sigmoid(second)
+
+
+def _log_softmax(input: ArrayLike, axis: int) -> Tensor:
+    value = value_of(widened(input))
+    return wrap(reductions.log_softmax(value, axis=normalize_axis_index(axis, value.ndim)))
+
+
+def _narrowed(result: Tensor, input: Tensor) -> Tensor:
+    """Return to the input's dtype, except under `autocast`, where probabilities stay in float32."""
+    if result.dtype is input.dtype or current().autocast is not None:
+        return result
+    return wrap(as_dtype(value_of(result), input.dtype))
+
+
+@implements()
+def log_softmax(input: ArrayLike, axis: int = -1) -> Tensor:
+    """Return the logarithm of `softmax`, without overflow."""
+    input = floating(input)
+    return _narrowed(_log_softmax(input, axis), input)
+
+
+@implements()
+def softmax(input: ArrayLike, axis: int = -1) -> Tensor:
+    """Return `exp(input)`, scaled to sum to 1 along `axis`."""
+    input = floating(input)
+    return _narrowed(exp(_log_softmax(input, axis)), input)

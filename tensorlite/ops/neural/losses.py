@@ -1,0 +1,209 @@
+"""Losses, in float32 or wider. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.sizes import same
+from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.elementwise import ceil, exp, floor, log, log1p, maximum
+from tensorlite.ops.neural.activations import log_softmax, logsigmoid
+from tensorlite.ops.neural.arguments import beside, in_range, shaped, widened
+from tensorlite.ops.selection import take_along_axis, where
+from tensorlite.ops.shapes import moveaxis
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+def _weighted(losses: Tensor, weight: ArrayLike) -> Tensor:
+    return losses if weight is None else losses * beside(weight, losses, losses.dtype)
+
+
+# Regression
+
+
+def _errors(input: ArrayLike, target: ArrayLike, caller: str) -> Tensor:
+    input = widened(beside(input, target))
+    target = beside(target, input, input.dtype)
+    errors = input - target
+    if not same(input.shape, target.shape):
+        warnings.warn(
+            f"{caller} broadcasts an input of shape {input.shape} against a target of shape {target.shape}, "
+            "which is seldom what is meant; give them the same shape",
+            stacklevel=3,
+        )
+    return errors
+
+
+def mse_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None) -> Tensor:
+    """Return the squared error. With a `weight` for each element, the mean is divided by their sum."""
+    errors = _errors(input, target, "mse_loss")
+    return _weighted_mean(errors * errors, weight, reduction)
+
+
+def l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None) -> Tensor:
+    """Return the absolute error. With a `weight` for each element, the mean is divided by their sum."""
+    return _weighted_mean(abs(_errors(input, target, "l1_loss")), weight, reduction)
+
+
+def _weighted_mean(losses: Tensor, weight: ArrayLike, reduction: str) -> Tensor:
+    if weight is None:
+        return _reduced(losses, reduction)
+    weight = shaped(weight, losses, losses.shape, "the weight")
+    return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
+
+
+def _huber(errors: Tensor, delta: float) -> Tensor:
+    sizes = abs(errors)
+    capped = where(sizes < delta, errors, 0)
+    return where(sizes < delta, 0.5 * capped * capped, delta * (sizes - 0.5 * delta))
+
+
+def huber_loss(input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Return half the squared error up to `delta`, and beyond that a line with the same slope."""
+    if delta <= 0:
+        raise ValueError(f"huber_loss needs a positive delta, not {delta}")
+    return _reduced(_huber(_errors(input, target, "huber_loss"), delta), reduction)
+
+
+def smooth_l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """Return the absolute error, rounded off within `beta` of 0."""
+    if beta < 0:
+        raise ValueError(f"smooth_l1_loss needs a beta that is not negative, not {beta}")
+    errors = _errors(input, target, "smooth_l1_loss")
+    return _reduced(_huber(errors, beta) / beta if beta else abs(errors), reduction)
+
+
+# Two classes
+
+
+def _clamped_log(logs: Tensor, impossible: Tensor) -> Tensor:
+    return where(impossible, -100, maximum(logs, -100))
+
+
+def binary_cross_entropy(
+    input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Return the cross entropy between probabilities, in which no logarithm goes below -100."""
+    p = widened(beside(input, target))
+    target = shaped(target, p, p.shape, "binary_cross_entropy's target")
+    for name, x in (("input", p), ("target", target)):
+        outwards = where(x < 0, floor(x), where(x > 1, ceil(x), 0)).clip(-1e9, 1e9).astype(np.intp)
+        in_range(outwards, 2, f"binary_cross_entropy takes probabilities, but rounded outwards its {name}")
+    never, always = p == 0, p == 1
+    log_yes, log_no = _clamped_log(log(where(never, 1, p)), never), _clamped_log(log1p(-where(always, 0, p)), always)
+    return _reduced(_weighted((target - 1) * log_no - target * log_yes, weight), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: ArrayLike = None,
+) -> Tensor:
+    """Return `binary_cross_entropy` of `sigmoid(input)`, without overflow. `pos_weight` scales the positive part."""
+    x = widened(beside(input, target))
+    target = shaped(target, x, x.shape, "binary_cross_entropy_with_logits's target")
+    losses = (target - 1) * logsigmoid(-x) - _weighted(target, pos_weight) * logsigmoid(x)
+    return _reduced(_weighted(losses, weight), reduction)
+
+
+# Many classes
+
+
+def kl_div(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """Return `target * (log(target) - input)`, for log probabilities `input`.
+
+    The reduction "batchmean", a sum divided by the first axis's length, gives the divergence itself.
+    """
+    x = widened(beside(input, target))
+    target = beside(target, x, x.dtype)
+    chances, logs = (exp(target), target) if log_target else (target, log(where(target == 0, 1, target)))
+    losses = chances * (logs - x)
+    if reduction == "batchmean":
+        return losses.sum() / (x.shape[0] if x.ndim else 1)
+    return _reduced(losses, reduction)
+
+
+def nll_loss(
+    input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """Return the negated log probability at each label. The arguments are those of `cross_entropy`."""
+    scores, target = _classes_last(input, target, "nll_loss", probabilities=False)
+    return _at_labels(scores, target, weight, ignore_index, reduction, 0.0, "nll_loss")
+
+
+def cross_entropy(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Return the cross entropy between logits and labels.
+
+    Args:
+        input: Logits of shape `(classes,)` or `(batch, classes, ...)`.
+        target: Integer labels, without the class axis, or probabilities with the shape of `input`.
+        weight: A weight for each class.
+        ignore_index: A label that counts for nothing, neither in the sum nor in the mean's divisor.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The share of each target that is spread evenly over the classes.
+    """
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing is between 0 and 1, not {label_smoothing}")
+    logits, target = _classes_last(input, target, "cross_entropy", probabilities=True)
+    scores = log_softmax(logits)
+    if not is_inexact(target.dtype):
+        return _at_labels(scores, target, weight, ignore_index, reduction, label_smoothing, "cross_entropy")
+    if weight is not None:
+        scores = scores * shaped(weight, scores, scores.shape[-1:], "cross_entropy's weight per class")
+    likelihood = (scores * beside(target, scores, scores.dtype)).sum(-1)
+    return _reduced(-_smoothed(likelihood, scores, label_smoothing), reduction)
+
+
+def _classes_last(input: ArrayLike, target: ArrayLike, caller: str, probabilities: bool) -> tuple[Tensor, Tensor]:
+    input = widened(beside(input, target))
+    target = beside(target, input)
+    soft = is_inexact(target.dtype)
+    expected = input.shape if soft else input.shape[:-1][:1] + input.shape[2:]
+    if input.ndim == 0 or not same(target.shape, expected) or (soft and not probabilities):
+        alternative = ", or probabilities of the same shape" if probabilities else ""
+        raise ValueError(
+            f"{caller} of an input {input.shape} needs integer labels without the class axis{alternative}, "
+            f"not {target.dtype}{target.shape}"
+        )
+    if input.ndim > 2:
+        return moveaxis(input, 1, -1), moveaxis(target, 1, -1) if soft else target
+    return input, target
+
+
+def _smoothed(likelihood: Tensor, scores: Tensor, smoothing: float) -> Tensor:
+    return (1 - smoothing) * likelihood + smoothing * scores.mean(-1) if smoothing else likelihood
+
+
+def _at_labels(
+    scores: Tensor, target: Tensor, weight: ArrayLike, ignored: int, reduction: str, smoothing: float, caller: str
+) -> Tensor:
+    if weight is not None:
+        weight = shaped(weight, scores, scores.shape[-1:], f"{caller}'s weight per class")
+        scores = scores * weight
+    target = target.astype(np.intp, copy=False)
+    counted = target != ignored
+    labels = in_range(where(counted, target, 0), scores.shape[-1], f"{caller}'s label")
+    likelihood = take_along_axis(scores, labels[..., None])[..., 0]
+    losses = where(counted, -_smoothed(likelihood, scores, smoothing), 0)
+    if reduction != "mean":
+        return _reduced(losses, reduction)
+    return losses.sum() / (counted if weight is None else where(counted, weight[labels], 0)).sum(dtype=losses.dtype)

@@ -1,0 +1,163 @@
+"""Maximum and average pooling, with a fixed window or a fixed output size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.sizes import Shape, same
+from tensorlite.handle.memory import value_of
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
+from tensorlite.ops.neural.arguments import Images, Ints, beside, floating, per_axis, widened
+from tensorlite.ops.selection import take, where
+from tensorlite.primitives.pooling import max_pool, sum_pool
+from tensorlite.primitives.windows import Window
+
+OutputSize = int | Sequence[int | None]
+"""One extent for all the spatial axes, or one for each, where None keeps the input's."""
+
+
+def _window(extents: Shape, size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool) -> Window:
+    ndim = len(extents)
+    sizes, dilations = per_axis(size, ndim, "kernel_size"), per_axis(dilation, ndim, "dilation")
+    strides = sizes if stride is None else per_axis(stride, ndim, "stride")
+    pairs = []
+    for extent, length, step, margin, gap in zip(
+        extents, sizes, strides, per_axis(padding, ndim, "padding", 0), dilations, strict=True
+    ):
+        if 2 * margin > length:
+            raise ValueError(f"pooling's padding {padding} is more than half of its kernel_size {size}")
+        extra = 0
+        if ceil_mode:  # One more position takes in what is left over, unless it would start in the padding.
+            room = extent + 2 * margin - gap * (length - 1) - 1
+            extra = -room % step if room + -room % step < extent + margin else 0
+        pairs.append((margin, margin + extra))
+    return Window(sizes, strides, tuple(pairs), dilations)
+
+
+def _tiling(sizes: Sequence[int]) -> Window:
+    return Window(tuple(sizes), tuple(sizes), ((0, 0),) * len(sizes), (1,) * len(sizes))
+
+
+def _maxima(images: Tensor, window: Window) -> tuple[Tensor, Tensor]:
+    if images.dtype.kind == "c":
+        raise TypeError(f"complex numbers have no largest, so max pooling cannot take {images.dtype}")
+    values, indices = max_pool(value_of(images), window=window, extents=images.shape[2:])
+    return wrap(values), wrap(indices)
+
+
+def _averages(images: Tensor, window: Window, counts: Sequence[Any]) -> Tensor:
+    """Divide each position's sum by the product of its counts along the axes."""
+    sums = wrap(sum_pool(value_of(widened(images)), window=window, extents=images.shape[2:]))
+    return beside(sums / beside(reduce(np.multiply.outer, counts), sums, sums.dtype), sums, images.dtype)
+
+
+def _counts(window: Window, extents: Shape, with_padding: bool) -> list[Any]:
+    """Return, for each axis, how many elements each position covers. The overhang of `ceil_mode` never counts."""
+    counts: list[Any] = []
+    for count, extent, size, step, (margin, _), _ in zip(window.positions(extents), extents, *window, strict=True):
+        starts, (low, high) = np.arange(count) * step - margin, (-margin, margin) if with_padding else (0, 0)
+        counts.append(np.minimum(starts + size, extent + high) - np.maximum(starts, low))
+    return counts
+
+
+def _named(function: Callable[..., Any], ndim: int) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = f"{function.__name__}{ndim}d"
+    return function
+
+
+def _fixed(ndim: int) -> tuple[Callable[..., Any], Callable[..., Tensor]]:
+    def max_pool(
+        input: ArrayLike,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+        *,
+        channels_last: bool = False,
+    ) -> Any:
+        """Return the largest element in each window. The first of equals wins, and gets all the gradient."""
+        images = Images(floating(input), ndim, channels_last, max_pool.__name__)
+        window = _window(images.batch.shape[2:], kernel_size, stride, padding, dilation, ceil_mode)
+        values, indices = _maxima(images.batch, window)
+        return (images.restore(values), images.restore(indices)) if return_indices else images.restore(values)
+
+    def avg_pool(
+        input: ArrayLike,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        *,
+        channels_last: bool = False,
+    ) -> Tensor:
+        """Return the mean of each window, in which the padding counts as zeros if `count_include_pad`."""
+        images = Images(floating(input), ndim, channels_last, avg_pool.__name__)
+        extents = images.batch.shape[2:]
+        window = _window(extents, kernel_size, stride, padding, 1, ceil_mode)
+        if divisor_override is not None:
+            counts = [*per_axis(divisor_override, 1, "divisor_override")]
+        elif count_include_pad and not ceil_mode:
+            counts = [math.prod(window.size)]
+        else:
+            counts = _counts(window, extents, count_include_pad)
+        return images.restore(_averages(images.batch, window, counts))
+
+    return _named(max_pool, ndim), _named(avg_pool, ndim)
+
+
+def _targets(images: Tensor, output_size: OutputSize) -> tuple[int, ...]:
+    extents = images.shape[2:]
+    if any(same(extent, 0) for extent in extents):
+        raise ValueError(f"adaptive pooling needs elements along each spatial axis, not extents {extents}")
+    if isinstance(output_size, Sequence) and len(output_size) == len(extents):
+        output_size = [own if size is None else size for size, own in zip(output_size, extents, strict=True)]
+    return per_axis(output_size, len(extents), "output_size")  # type: ignore[arg-type]
+
+
+def _evened(images: Tensor, targets: Sequence[int], fill: float) -> tuple[Tensor, Window, list[np.ndarray]]:
+    """Lay adaptive windows side by side, filled up to one size. Also return the tiling, and their true sizes."""
+    counts = []
+    for axis, target in enumerate(targets, 2):
+        extent, numbers = images.shape[axis], np.arange(target)
+        starts, stops = numbers * extent // target, -(-(numbers + 1) * extent // target)
+        counts.append(stops - starts)
+        if extent % target:
+            places = starts[:, None] + np.arange(counts[-1].max())
+            inside = (places < stops[:, None]).reshape(-1, *(1,) * (images.ndim - 1 - axis))
+            images = where(inside, take(images, places.ravel() % extent, axis), fill)
+    return images, _tiling([int(count.max()) for count in counts]), counts
+
+
+def _adaptive(ndim: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    def adaptive_max_pool(input: ArrayLike, output_size: OutputSize, *, channels_last: bool = False) -> Tensor:
+        """Return the largest element in each of `output_size` windows that cover the input evenly."""
+        images = Images(floating(input), ndim, channels_last, adaptive_max_pool.__name__)
+        tiles, window, _ = _evened(images.batch, _targets(images.batch, output_size), -math.inf)
+        return images.restore(_maxima(tiles, window)[0])
+
+    def adaptive_avg_pool(input: ArrayLike, output_size: OutputSize, *, channels_last: bool = False) -> Tensor:
+        """Return the mean of each of `output_size` windows that cover the input evenly."""
+        images = Images(floating(input), ndim, channels_last, adaptive_avg_pool.__name__)
+        targets = _targets(images.batch, output_size)
+        if set(targets) == {1}:
+            return images.restore(images.batch.mean(tuple(range(2, 2 + ndim)), keepdims=True))
+        return images.restore(_averages(*_evened(images.batch, targets, 0.0)))
+
+    return _named(adaptive_max_pool, ndim), _named(adaptive_avg_pool, ndim)
+
+
+max_pool1d, avg_pool1d = _fixed(1)
+max_pool2d, avg_pool2d = _fixed(2)
+max_pool3d, avg_pool3d = _fixed(3)
+adaptive_max_pool1d, adaptive_avg_pool1d = _adaptive(1)
+adaptive_max_pool2d, adaptive_avg_pool2d = _adaptive(2)
+adaptive_max_pool3d, adaptive_avg_pool3d = _adaptive(3)
