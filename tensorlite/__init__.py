@@ -21,7 +21,7 @@ from tensorlite.ops.elementwise import *
 from tensorlite.ops.inspection import *
 from tensorlite.ops.joining import *
 from tensorlite.ops.products import *
-from tensorlite.ops.random import manual_seed
+from tensorlite.ops.random import get_rng_state, manual_seed, set_rng_state
 from tensorlite.ops.reductions import *
 from tensorlite.ops.selection import *
 from tensorlite.ops.shapes import *

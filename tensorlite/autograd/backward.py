@@ -6,7 +6,7 @@ runs first, and the slower masked sweep runs only if a NaN has come out, or if t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -42,49 +42,52 @@ def backpropagate(
     tape if that is running, so an ordinary one is made under `no_grad`; with `create_graph` it also joins the tape
     that it walks. `masking` forces one sweep or the other.
     """
-    mode = current()
-    recorder = mode.recorder
+    recorder = current().recorder
+    tracked = create_graph or (current().taping and any(seed.gradient.node is not None for seed in seeds))
     # Rules run on raw arrays unless the tape or a recorder has to see them.
-    sweep = Pass(
-        within, targets, on_values=create_graph or recorder is not None or _tracked(seeds), relink=create_graph
-    )
-    if masking is None and ((sweep.on_values and (recorder is None or not recorder.can_branch)) or create_graph):
+    run = Pass(within, targets, tracked or recorder is not None, create_graph)
+    if masking is None and (tracked or not can_look()):
         masking = True  # A later derivative of this pass could meet a NaN that the pass itself does not.
-    starts = [
-        (seed.node, sweep.operand(conjugated(seed.gradient)), seed.live and sweep.operand(seed.live)) for seed in seeds
-    ]
+    starts = [(node, run.operand(conjugated(g)), live and run.operand(live)) for node, g, live in seeds]
 
-    found = None if masking else plain.sweep(sweep, starts)
+    found = None if masking else _as_values(plain.sweep(run, starts), run)
     masks: dict[Node, Any] = {}
-    if found is None or (masking is None and (sweep.has_selected() or _masked(seeds)) and _any_nan(found, sweep)):
+    if found is not None and masking is None and (run.has_selected() or any(seed.live for seed in seeds)):
+        found = None if any_nan(found.values()) else found
+    if found is None:
         with recorder.backward() if recorder else nullcontext():
-            found, masks = masked.sweep(sweep, starts)
+            cotangents, masks = masked.sweep(run, starts)
+        found = _as_values(cotangents, run)
     if not retain_graph:
-        for node in sweep.visited:
+        for node in run.visited:
             node.derivative = node.parents = node.saved = node.vars = None
-    for node, g in found.items():
-        found[node] = conjugated(g if sweep.on_values else Value(g, node.device))
     return found, masks
 
 
-def _tracked(seeds: Sequence[Seed]) -> bool:
-    return current().taping and any(seed.gradient.node is not None for seed in seeds)
+def _as_values(cotangents: Any, run: Pass) -> Any:
+    for node, g in cotangents.items() if cotangents else ():
+        cotangents[node] = conjugated(g if run.on_values else Value(g, node.device))
+    return cotangents
 
 
-def _masked(seeds: Sequence[Seed]) -> bool:
-    return any(seed.live is not None for seed in seeds)
+def can_look() -> bool:
+    """Say whether `any_nan` may decide what happens next."""
+    recorder = current().recorder
+    return recorder is None or bool(recorder.can_branch)
 
 
 @np.errstate(all="ignore")
-def _any_nan(gradients: dict[Node, Any], sweep: Pass) -> bool:
+def any_nan(gradients: Iterable[Value]) -> bool:
     """Look for a NaN. A program being recorded gets a check that fails if it ever meets one."""
-    for node, g in gradients.items():
-        xp = PRIMITIVES if sweep.on_values else node.device.namespace
-        found = xp.isnan(xp.sum(g, axes=(*range(g.ndim),), keepdims=False))
-        if node.device.to_host(found.data if sweep.on_values else found):
+    recording = current().recorder is not None
+    for g in gradients:
+        xp = PRIMITIVES if recording else g.device.namespace
+        total = xp.sum(g if recording else g.data, axes=(*range(g.data.ndim),), keepdims=False)
+        number = g.device.to_host(total.data if recording else total)
+        if number != number:
             return True
-        if sweep.on_values:
-            bounded(cast(found, dtype=np.dtype(np.int32)), low=0, high=0, what=None)
+        if recording:
+            bounded(cast(xp.isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
     return False
 
 

@@ -82,7 +82,7 @@ def _shares(run: Pass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]
 
     if primitive is not None and primitive.multiple and support is Support.SELECTS:
         pairs = node.derivative.edges[0][1](xp, listed(g, node), saved, node, wanted, listed(live, node))
-        yield from ((at, *pair) for at, pair in enumerate(pairs) if pair is not None and wanted[at])
+        yield from ((at, pair[0], pair[1]) for at, pair in enumerate(pairs) if pair is not None and wanted[at])
         return
     if live is None and (support is Support.SELECTS or node.derivative is RESULT):
         live = xp.broadcast(constant(xp, 1, node), shape=node.shape)
@@ -94,7 +94,7 @@ def _shares(run: Pass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]
     elif primitive is matmul:
         g, counts = dense(xp, g, node), xp.not_equal(dense(xp, live, node), 0)
         for position in (at for at in (0, 1) if wanted[at]):
-            yield _product_share(xp, counts, position, node, saved, lambda saved: by_rule(g, saved, position))
+            yield _product_share(xp, g, counts, position, saved, by_rule)
     else:
         counts = _reach(xp, live, node, support)
         for position, share in by_rule(g).items():
@@ -126,20 +126,18 @@ def _reach(xp: Any, live: Any, node: Any, support: Any) -> Any:
     )
 
 
-def _product_share(xp: Any, counts: Any, position: int, node: Node, saved: Any, by_rule: Any) -> Share:
-    """A NaN in a row of the left operand spoils just that row of the product, and likewise for columns on the right.
+def _product_share(xp: Any, g: Any, counts: Any, position: int, saved: Any, by_rule: Any) -> Share:
+    """Multiply by the other operand's finite elements, and spoil what the rest reach from elements that count."""
 
-    So the other operand's lines that only reach left-out elements are cleared, and our own get a cotangent of 0.
-    """
-    ours, theirs = (_any(xp, counts, [counts.ndim - 1 - side], True) for side in (position, 1 - position))
-    cleared = list(saved)
+    def product(g: Any, other: Any) -> Any:
+        return by_rule(g, [other if at == 1 - position else each for at, each in enumerate(saved)], position)[position]
+
     other = saved[1 - position]
-    cleared[1 - position] = xp.where(_unstacked(xp, theirs, other), other, 0)
-    share = by_rule(cleared)[position]
-    ours = _unstacked(xp, ours, share)
-    return position, xp.where(ours, share, 0), xp.broadcast(xp.cast(ours, dtype=node.dtype), shape=share.shape)
-
-
-def _unstacked(xp: Any, counts: Any, like: Any) -> Any:
-    """Fold into a mask the stack axes that a single matrix lacks."""
-    return _any(xp, counts, range(counts.ndim - 2), False) if like.ndim == 2 < counts.ndim else counts
+    finite = xp.isfinite(other)
+    share = product(g, xp.where(finite, other, 0))
+    spoiled = product(xp.cast(counts, dtype=g.dtype), xp.cast(xp.logical_not(finite), dtype=g.dtype))
+    share = share * xp.cast(xp.where(xp.equal(spoiled, 0), 1, np.nan), dtype=g.dtype)
+    # A row of the left operand reaches one row of the product, and a column of the right one column.
+    lines = _any(xp, counts, [counts.ndim - 1 - position], True)
+    lines = _any(xp, lines, range(lines.ndim - 2), False) if share.ndim < lines.ndim else lines
+    return position, share, xp.broadcast(xp.cast(lines, dtype=g.dtype), shape=share.shape)

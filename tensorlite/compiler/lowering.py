@@ -86,6 +86,10 @@ class Lowering:
         except OverflowError:
             raise Unsupported from None
 
+    def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
+        layout = x.layout.reshape(shape)
+        return x._replace(layout=layout) if layout else Ref(self.copy(x).source, Layout.dense(shape))
+
     def reduce(self, combine: str, x: Array, axes: Sequence[int], shape: tuple[int, ...]) -> Array:
         if not self.supports(combine, [x.dtype] * 3):
             raise Unsupported
@@ -128,9 +132,10 @@ class Lowering:
         if primitive.multiple:
             raise Unsupported
         shape, dtype, x = instruction.results[0].shape, instruction.results[0].dtype, operands[0]
+        if primitive is shapes.reshape:
+            return self.reshape(x, shape)
         if primitive.view:
-            layout = primitive.view(x.layout, **params)
-            return x._replace(layout=layout) if layout else Ref(self.copy(x).source, Layout.dense(shape))
+            return x._replace(layout=primitive.view(x.layout, **params))
         if primitive is shapes.copy:
             return x  # Values never change, and outputs get memory of their own later.
         if primitive is shapes.full:
@@ -174,6 +179,11 @@ class Lowering:
     def matmul(self, x: Array, y: Array, shape: tuple[int, ...]) -> Array:
         *stack, rows, columns = shape
         inner = x.layout.shape[-1]
+        if stack and math.prod(y.layout.shape[:-2]) == 1:  # One tall product in place of many short ones.
+            tall = self.reshape(x, (math.prod(stack) * rows, inner))
+            return self.reshape(
+                self.matmul(tall, self.reshape(y, (inner, columns)), (tall.layout.shape[0], columns)), shape
+            )
         tiled = min(inner, columns) > 1 and rows * inner * columns >= _SMALLEST_TILED_PRODUCT
         if tiled and self.supports("matmul", [x.dtype] * 3):
             operands = [self.stored(each) for each in (x, y)]

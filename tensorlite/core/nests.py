@@ -23,12 +23,12 @@ def flatten(nest: Any, opener: Opener | None = None) -> tuple[list[Any], Structu
 
 
 def _take_apart(nest: Any, leaves: list[Any], opener: Opener | None) -> Structure:
-    kind = type(nest)
+    kind: Any = type(nest)
     if kind is tuple or kind is list or (isinstance(nest, tuple) and hasattr(kind, "_make")):
         return kind, None, tuple([_take_apart(child, leaves, opener) for child in nest])
     if kind is dict or kind is OrderedDict:
         return kind, tuple(nest), tuple([_take_apart(child, leaves, opener) for child in nest.values()])
-    if opener and (opened := opener(nest)):
+    if opener is not None and (opened := opener(nest)) is not None:
         leaves += opened[1]
         return opened[0], None, (None,) * len(opened[1])
     leaves.append(nest)

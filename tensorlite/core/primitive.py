@@ -47,7 +47,8 @@ class Primitive:
             default all do, as long as any is kept.
         multiple: The result is a tuple.
         discrete: The result may have a dtype that carries no gradient, even when an operand has one.
-        fallible: It can raise for some values, so it runs even where its result is unused.
+        fallible: It can raise for some values, so it runs even where its result is unused. A function of the
+            operands and params may say whether.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Primitive:
         support: Support | Rule | None = None,
         multiple: bool = False,
         discrete: bool = False,
-        fallible: bool = False,
+        fallible: bool | Callable[..., bool] = False,
     ) -> None:
         if hasattr(PRIMITIVES, name):
             raise ValueError(f"there is already a primitive named {name!r}")

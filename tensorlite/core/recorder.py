@@ -13,7 +13,7 @@ from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Instruction, Program, Var
-from tensorlite.core.sizes import names_in, typical
+from tensorlite.core.sizes import Size, names_in, typical
 from tensorlite.core.value import SHARED, Spec, Value, layout_of
 
 
@@ -95,7 +95,7 @@ class Recorder:
         device: Device,
         taped: bool,
     ) -> Any:
-        known = not any(isinstance(array, Spec) for array in arrays) and not names_in((*arrays, params))
+        known = not any([isinstance(x, Spec) or type(x) is Size for x in arrays]) and not (params and names_in(params))
         kernel = device.kernels[primitive] if known else None
         first = operands[0]
         if kernel and primitive.view and first.memory == SHARED and not self.is_variable(first):
@@ -145,6 +145,8 @@ def _infer(primitive: Primitive, arrays: list[Any], params: dict[str, Any]) -> A
 def kept_order(shape: tuple[Any, ...], operands: Sequence[Any]) -> Layout | None:
     """Return the layout of an elementwise result: that of its whole operands if they agree, else C order."""
     if len(shape) < 2:
+        return None
+    if not any([type(x) is not Spec or x.layout for x in operands if getattr(x, "ndim", 0) == len(shape)]):
         return None
     extents = typical(shape)
     layouts = [layout_of(operand) for operand in operands if getattr(operand, "ndim", 0) == len(shape)]

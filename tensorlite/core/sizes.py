@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 
 from tensorlite.core.errors import UndecidableSize
 
+_INT = frozenset({int})
+
 Terms = dict[tuple[str, ...], int]
 Shape = tuple[Any, ...]
 """Axis lengths, each an `int` or a `Size`."""
@@ -160,12 +162,16 @@ def substitute(item: Any, lookup: Callable[[str], Any]) -> Any:
     return item
 
 
+def _is_plain(item: Any) -> bool:
+    return type(item) is tuple and _INT.issuperset(map(type, item))
+
+
 def names_in(item: Any) -> set[str]:
     """Return the names that `substitute` would replace."""
     kind = type(item)
     if kind is Size:
         return {name for names in item.terms for name in names}
-    if kind is tuple or kind is dict or kind is slice:
+    if (kind is tuple and not _is_plain(item)) or kind is dict or kind is slice:
         parts = item.values() if kind is dict else (item.start, item.stop, item.step) if kind is slice else item
         return set().union(*map(names_in, parts))
     return item.names if hasattr(kind, "with_sizes") else set()
@@ -173,7 +179,7 @@ def names_in(item: Any) -> set[str]:
 
 def typical(item: Any) -> Any:
     """Give every name a large number, for questions whose answer is the same for all large sizes."""
-    return substitute(item, lambda name: 1 << 20)
+    return item if _is_plain(item) else substitute(item, lambda name: 1 << 20)
 
 
 def shape_of(operand: Any) -> Shape:
@@ -182,6 +188,8 @@ def shape_of(operand: Any) -> Shape:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """Return the shape that NumPy's broadcasting gives. A named size matches only itself and 1."""
+    if len(shapes) == 1 or (len(shapes) == 2 and (not shapes[1] or same(*shapes))):
+        return shapes[0]
     result: list[Any] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):

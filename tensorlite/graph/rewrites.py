@@ -28,16 +28,16 @@ def prune(program: Program) -> Program:
     """Drop the instructions and constants that neither an output nor a check depends on."""
     live, kept = set(program.outputs), []
     for instruction in reversed(program.instructions):
-        if _checks(instruction) or not live.isdisjoint(instruction.results):
+        if can_fail(instruction) or not live.isdisjoint(instruction.results):
             live.update(x for x in instruction.operands if type(x) is Var)
             kept.append(instruction)
     constants = {var: value for var, value in program.constants.items() if var in live}
     return Program(program.inputs, constants, kept[::-1], program.outputs)
 
 
-def _checks(instruction: Instruction) -> bool:
-    """Say whether an instruction can fail on some values. A write without index arrays cannot."""
-    return instruction.primitive.fallible and not ("path" in instruction.params and len(instruction.operands) == 2)
+def can_fail(instruction: Instruction) -> bool:
+    fallible = instruction.primitive.fallible
+    return fallible(*instruction.operands, **instruction.params) if callable(fallible) else fallible
 
 
 def decompose(program: Program) -> Program:

@@ -132,7 +132,7 @@ def _write(name: str, base_vjp: Rule, values_vjp: Rule, support: Support) -> Pri
         vjp=[base_vjp, values_vjp, None],
         batch=batch,
         support=support,
-        fallible=True,
+        fallible=lambda base, values, *indices, path: bool(indices),
     )
     return primitive
 

@@ -43,8 +43,10 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
         return winners[indices] == turns
 
     def matmul(x: Any, y: Any) -> Any:
-        if x.ndim > 2 and y.ndim == 2 and x.flags.c_contiguous and x.size:
+        if x.ndim > 2 and y.ndim == 2 and x.size:
             return matmul(x.reshape(-1, x.shape[-1]), y).reshape(*x.shape[:-1], y.shape[1])
+        if x.shape[-1] == 1 and x.dtype.kind == "f":
+            return x * y
         product = x.dot(y) if y.ndim == 2 == x.ndim and x.size < 4096 else x @ y  # `dot` has half the overhead.
         return product if product.dtype is x.dtype else product.astype(x.dtype, copy=False)
 

@@ -134,7 +134,7 @@ def _steps(slope: Slope, start: Tensor, first: float, last: float, rtol: Any, at
 
     initial = np.concatenate([peek(state, "odeint, to choose its steps,"), rng.standard_normal(size)])
     solver = _METHOD(joint, first, initial, last, rtol=np.min(rtol), atol=np.tile(np.broadcast_to(atol, size), 2))
-    stops = []
+    stops: list[float] = []
     while solver.status == "running" and len(stops) < _MOST_STEPS:
         failure = solver.step()
         stops.append(solver.t)

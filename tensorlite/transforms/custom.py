@@ -163,7 +163,8 @@ class custom_vjp:
                 f"the bwd rule of {name_of(self.fun)} must return a tuple of {count}, "
                 "with a gradient or None for each argument"
             )
-        given, entries = iter(found), []
+        given = iter(found)
+        entries: list[Any] = []
         for position, argument in enumerate(args):
             gradient, size = None if position in self.nondiff_argnums else next(given), len(flatten(argument)[0])
             parts = [None] * size if gradient is None else flatten(gradient)[0]

@@ -7,7 +7,11 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
+from tensorlite.autograd.backward import any_nan, can_look
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.modes import current
 from tensorlite.core.nests import unflatten
 from tensorlite.core.value import Value
 from tensorlite.handle.memory import value_of
@@ -16,28 +20,33 @@ from tensorlite.ops.creation import arange
 from tensorlite.ops.shapes import moveaxis
 from tensorlite.transforms.boundary import named_after, returned
 from tensorlite.transforms.differentiate import Argnums, Function, linearize_at
-from tensorlite.transforms.linearize import filled
+from tensorlite.transforms.linearize import Segment, filled
 from tensorlite.transforms.vectorize import vmap
 
 
-def _along_basis(derivative: Callable[..., Sequence[Value]], like: Sequence[Value]) -> list[list[Tensor]]:
-    """Apply a linear map to every unit vector of the space of `like`.
+def _along_basis(segment: Segment, like: Sequence[Value], arrange: Callable[[Any], Any] = list) -> list[list[Tensor]]:
+    """Pull every unit vector of the space of `like` along a segment.
 
-    Entry `[i][j]` has the shape of `like[i]` and then that of the map's `j`th result.
+    Entry `[i][j]` has the shape of `like[i]` and then that of the `j`th gradient.
     """
     edges = list(accumulate((math.prod(value.shape) for value in like), initial=0))
+    positions = arange(edges[-1], device=like[0].device)[:, None]
+    spans = list(zip(like, edges, edges[1:], strict=False))
+    basis = [
+        (positions == positions[start:stop, 0]).astype(x.dtype).reshape(edges[-1], *x.shape) for x, start, stop in spans
+    ]
 
-    def image(position: Tensor) -> list[Tensor]:
-        units: list[Value | None] = []
-        for value, start in zip(like, edges, strict=False):
-            hit = arange(math.prod(value.shape), device=value.device).reshape(value.shape) == position - start
-            units.append(value_of(hit.astype(value.dtype)) if is_inexact(value.dtype) else None)
+    def image(units: list[Tensor], masking: bool) -> list[Tensor]:
+        seeds = [value_of(unit) if is_inexact(unit.dtype) else None for unit in units]
         # A unit vector is its own mask: its zeros leave elements out, whatever slopes those have.
-        return [wrap(value) for value in derivative(units, units)]
+        return [wrap(value) for value in arrange(segment.pull(seeds, seeds, masking=masking)[0])]
 
-    images = vmap(image)(arange(edges[-1], device=like[0].device))
-    spans = zip(like, edges, edges[1:], strict=False)
-    return [[each[start:stop].reshape(value.shape + each.shape[1:]) for each in images] for value, start, stop in spans]
+    hopeful = can_look() and not (segment.escapes and current().taping)
+    with np.errstate(all="ignore"):
+        images = vmap(image, (0, None))(basis, not hopeful)
+        if hopeful and any_nan(map(value_of, images)):
+            images = vmap(image, (0, None))(basis, True)
+    return [[each[start:stop].reshape(x.shape + each.shape[1:]) for each in images] for x, start, stop in spans]
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -59,8 +68,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
             )
         count_in, count_out = (sum(math.prod(value.shape) for value in side) for side in (inputs, outputs))
         if complex_out or (not complex_in and isinstance(count_in + count_out, int) and count_in < count_out):
-            transposed = call.transposed()
-            columns = _along_basis(lambda tangents, lives: call.push(transposed, tangents, lives), inputs)
+            columns = _along_basis(call.transposed(), inputs, call.tangents)
             columns = [
                 [moveaxis(block, range(value.ndim), range(-value.ndim, 0)) for block in column]
                 for value, column in zip(inputs, columns, strict=True)
@@ -69,7 +77,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         elif len(outputs) == 1 and not outputs[0].ndim and is_inexact(outputs[0].dtype):
             rows = [[wrap_array(gradient) for gradient in call.segment.pull([filled(1, outputs[0])])[0]]]
         else:
-            rows = _along_basis(lambda cotangents, lives: call.segment.pull(cotangents, lives)[0], outputs)
+            rows = _along_basis(call.segment, outputs)
         blocks = unflatten(call.result_structure, [unflatten(call.input_structure, row) for row in rows])
         return returned((blocks, call.aux) if has_aux else blocks, args, kwargs)
 

@@ -64,7 +64,6 @@ class Segment:
         # A recorded program may be differentiated later, so it must not take this pass for a no_grad block.
         with using(taping=tracked or (mode.taping and mode.recorder is not None)):
             options = {"retain_graph": retain or through, "create_graph": through}
-            masking = masking if masking is not None or not tracked else True
             found, masks = backpropagate(
                 seeds, within=self.inside, targets=set(self.targets), masking=masking, **options
             )
@@ -131,9 +130,7 @@ class Linearization:
             gradients, _ = self.segment.pull(stand_ins)
         return Segment([each for each in stand_ins if each is not None], gradients, connected)
 
-    def push(
-        self, transposed: Segment, tangents: Sequence[Value | None], lives: Sequence[Value | None] = ()
-    ) -> list[Value]:
-        """Return the outputs' tangents. That of an integer output is 0."""
-        found = iter(transposed.pull(tangents, lives)[0])
-        return [next(found) if is_inexact(each.dtype) else filled(0, each) for each in self.outputs]
+    def tangents(self, found: Sequence[Value]) -> list[Value]:
+        """Return a tangent for each output from what `transposed` gives. That of an integer output is 0."""
+        rest = iter(found)
+        return [next(rest) if is_inexact(each.dtype) else filled(0, each) for each in self.outputs]

@@ -18,7 +18,7 @@ from tensorlite.core.program import Program, Var
 from tensorlite.core.sizes import names_in, substitute
 from tensorlite.core.value import Spec, Value
 from tensorlite.graph.replay import replay
-from tensorlite.graph.rewrites import record, specialize
+from tensorlite.graph.rewrites import can_fail, record, specialize
 from tensorlite.primitives.programs import by_operand, present
 from tensorlite.primitives.shapes import permute, with_batch
 from tensorlite.transforms.routine import Routine
@@ -58,7 +58,8 @@ class Loop:
     def executable(self) -> Executable | None:
         device = self.routine.device
         body = specialize(self.body, {}, [None] * len(self.body.inputs))
-        return device and device.compile(body, {at: self.fixed + at for at in range(self.carried)})
+        state = {at: self.fixed + at for at in range(self.carried)}
+        return None if device is None else device.compile(body, state)
 
     def run(self, *arrays: Any) -> list[Any]:
         device = self.body.outputs[0].device
@@ -205,5 +206,5 @@ scan = Primitive(
     kernel=lambda xp: lambda *arrays, loop: loop.run(*arrays),
     support=Support.SELECTS,
     multiple=True,
-    fallible=True,
+    fallible=lambda *inputs, loop: any(map(can_fail, loop.body.instructions)),
 )

@@ -115,7 +115,7 @@ def _example(batch: Value) -> Value:
     return Value(spec, batch.device, batch.node and new_node(spec, batch.device))
 
 
-def _changed_outside(journal: Journal, f: Any) -> list[tuple[Handle, Value]]:
+def _changed_outside(journal: _Mapping, f: Any) -> list[tuple[Handle, Value]]:
     """Return the Tensors outside `f` that it wrote into, with their old Values. None may differ between examples."""
     written = [(root, entry.before) for root, entry in journal.written() if not journal.owns(entry.before)]
     if any(journal.is_mapped(root._value) for root, _ in written) or any(
