@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,6 @@ from tensorlite.core.value import SHARED, Value, layout_of
 from tensorlite.handle.habits import is_being_called
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import Handle, Root, View, follow, is_leaf, is_scalar, link, replace, root_of, value_of
-from tensorlite.handle.table import FUNCTIONS
 from tensorlite.primitives.shapes import reshape
 
 
@@ -30,7 +30,7 @@ class Attributes(Handle):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        new = value_of(FUNCTIONS[np.reshape](self, shape)).shape
+        new = np.broadcast_to(False, self.shape).reshape(shape).shape
         if layout_of(value_of(self)).reshape(new) is None:
             raise AttributeError(f"shape {new} takes a copy of this Tensor; write x = x.reshape({new})")
         step = reshape, {"shape": new}
@@ -93,8 +93,10 @@ class Attributes(Handle):
 
     def _become(self, make: Callable[[], Value], action: str, remedy: str) -> None:
         """Take on a Value of another shape, which no view or gradient of this Tensor could follow."""
-        if is_scalar(self) or is_leaf(self) or (self._memory is not None and self.ndim) or self.base is not None:
-            raise ValueError(f"cannot {action} a scalar, a leaf, a view or a Tensor that had views; write {remedy}")
+        # Nothing lists all the views of a root, since that would slow down making one.
+        has_views = self._memory is not None and any(type(each) is View for each in gc.get_referrers(self))
+        if is_scalar(self) or is_leaf(self) or self.base is not None or has_views:
+            raise ValueError(f"cannot {action} a scalar, a leaf, a view or a Tensor that has views; write {remedy}")
         note_effect("changes a Tensor's shape")
         with TAPED:
             value = make()
@@ -163,7 +165,7 @@ class Flags:
         # A root keeps the flag where an ndarray that it shares memory with would: on its array.
         value = value_of(handle)
         data = peek(value, "setting flags")
-        data = data.view() if value.memory == SHARED else value.device.from_host(np.array(data))
+        data = (data if value.memory == SHARED else value.device.from_host(np.array(data))).view()
         data.flags.writeable = flag
         replace(handle, Value(data, value.device, value.node, None, SHARED))
 

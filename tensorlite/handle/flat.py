@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorlite.core.modes import current
+from tensorlite.handle.attributes import note_effect
 from tensorlite.handle.memory import is_scalar
 from tensorlite.handle.table import FUNCTIONS
 
@@ -24,6 +26,11 @@ class Flat:
     def __init__(self, base: Tensor) -> None:
         self.base = base
         self.index = 0
+        self._recorder = current().recorder
+
+    def _reachable(self) -> list[Any]:
+        """Return what `jit` has to watch."""
+        return [self.base]
 
     @property
     def coords(self) -> tuple[int, ...]:
@@ -37,6 +44,8 @@ class Flat:
         return self
 
     def __next__(self) -> Tensor:
+        if current().recorder is not self._recorder:
+            note_effect("advances an iterator")
         if self.index >= len(self):
             raise StopIteration
         self.index += 1

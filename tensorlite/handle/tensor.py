@@ -88,8 +88,12 @@ class Tensor(Methods, Conversions):
     __slots__ = ()
     __module__ = "tensorlite"
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("make a Tensor with tl.tensor(data), tl.asarray(data) or tl.empty(shape)")
+    def __init__(self, shape: Any, dtype: Any = float, *, order: str = "C") -> None:
+        """Make zeros of this shape, as `np.ndarray(shape)` makes an empty array."""
+        if not isinstance(shape, int | tuple):  # In PyTorch a list would be the data.
+            raise TypeError("make a Tensor with tl.tensor(data), tl.asarray(data) or tl.empty(shape)")
+        made = FUNCTIONS[np.empty](shape, dtype, order)
+        self._value, self._memory, self._grad = made._value, made._memory, None
 
     __class_getitem__: Any = classmethod(GenericAlias)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -217,7 +218,7 @@ def diagonal_view(a: Tensor, offset: int, axis1: int, axis2: int, writeable: boo
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     if a.strides[-1] > a.strides[-2]:  # The mirror image flattens without a copy.
         a, offset = a.mT, -offset
-    *stack, rows, columns = a.shape
+    stack, (rows, columns) = a.shape[:-2], map(operator.index, a.shape[-2:])
     length = max(min(rows - max(-offset, 0), columns - max(offset, 0)), 0)
     start = offset if offset >= 0 else -offset * columns
     every = slice(start, start + length * (columns + 1), columns + 1)
@@ -226,15 +227,19 @@ def diagonal_view(a: Tensor, offset: int, axis1: int, axis2: int, writeable: boo
 
 
 @implements(np.real)
-def real(val: ArrayLike) -> Tensor:
-    """Return a view of the real parts."""
+def real(val: ArrayLike) -> Any:
+    """Return a view of the real parts. That of a Python number is a Python number."""
+    if type(val) in (int, float, complex):
+        return val.real
     val = as_tensor(val)
     return view_of(val, (pointwise.real, {})) if val.dtype.kind == "c" else val
 
 
 @implements(np.imag)
-def imag(val: ArrayLike) -> Tensor:
+def imag(val: ArrayLike) -> Any:
     """Return a view of the imaginary parts, or read-only zeros for real numbers."""
+    if type(val) in (int, float, complex):
+        return val.imag
     val = as_tensor(val)
     if val.dtype.kind == "c":
         return view_of(val, (pointwise.imag, {}))

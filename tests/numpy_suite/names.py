@@ -4,17 +4,21 @@ import builtins
 import functools
 import importlib.util
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tensorlite as tl
+from tensorlite.handle import table
 from tensorlite.handle.memory import is_scalar
 
+REFUSED_DTYPE = "a Tensor holds bool, integer, float or complex values"
 BORROWED = set()
 """The public names that tests asked for and tensorlite lacks, so that NumPy's own stood in."""
 
 _MISSING = object()
+_CALL = table.call
 
 
 class Overlay:
@@ -49,6 +53,8 @@ def _on_ndarrays(check):
 def _testing_name(name, original):
     if name == "assert_raises_regex":
         return lambda kind, text, *args, **kwargs: np.testing.assert_raises(kind, *args, **kwargs)
+    if name == "requires_memory":
+        return lambda size: pytest.mark.skip(f"it takes {size:.1e} bytes")
     compares = name.startswith("assert_") and not name.startswith(("assert_raises", "assert_warns", "assert_no_"))
     return _on_ndarrays(original) if compares else original
 
@@ -68,7 +74,8 @@ def _looked_up(namespace, name):
 
 def _pointed(module):
     """Return a module of NumPy's with tensorlite's names. A private module stands for the namespace that it fills."""
-    public = [part for part in module.__name__.split(".")[1:] if not part.startswith("_")]
+    path = module.__name__.replace("_stride_tricks_impl", "stride_tricks").split(".")[1:]
+    public = [part for part in path if not part.startswith("_")]
     if public[:1] == ["testing"]:
         return Overlay(module, _testing_name)
     if public[:1] in (["ma"], ["dtypes"], ["exceptions"]):
@@ -96,10 +103,38 @@ def _import(name, globals=None, locals=None, fromlist=(), level=0):
     return _pointed(module) if module.__name__.partition(".")[0] == "numpy" else module
 
 
+def _unless_refused(ours, numpys):
+    try:
+        with mock.patch.object(table, "call", _CALL):  # Only the module's own calls get an ndarray.
+            return ours()
+    except TypeError as error:
+        if REFUSED_DTYPE not in str(error):
+            raise
+        return numpys()
+
+
+def _call_or_numpys(function, args, kwargs):
+    options = {name: value for name, value in kwargs.items() if value is not None}
+    return _unless_refused(
+        lambda: _CALL(function, args, kwargs), lambda: getattr(np, function.__name__)(*unwrapped(args), **options)
+    )
+
+
+def _astype_or_numpys(x, *args, astype=tl.Tensor.astype, **kwargs):
+    return _unless_refused(lambda: astype(x, *args, **kwargs), lambda: unwrapped(x).astype(*args, **kwargs))
+
+
 def load(path):
-    """Run a test module from where it lies, with its imports of NumPy pointed at tensorlite."""
+    """Run a test module from where it lies, with its imports of NumPy pointed at tensorlite.
+
+    Arrays of a refused dtype that it makes while it loads are ndarrays, so that only the tests that use them stop.
+    """
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     module.__builtins__ = {**vars(builtins), "__import__": _import}
-    spec.loader.exec_module(module)
+    with (
+        mock.patch.object(table, "call", _call_or_numpys),
+        mock.patch.object(tl.Tensor, "astype", _astype_or_numpys),
+    ):
+        spec.loader.exec_module(module)
     return module

@@ -11,8 +11,6 @@ import pytest
 
 from tests.numpy_suite import names
 
-REFUSED_DTYPE = "a Tensor holds bool, integer, float or complex values"
-
 
 class PointedModule(pytest.Module):
     def _getobj(self):
@@ -36,7 +34,7 @@ def pytest_runtest_call():
     try:
         return (yield)
     except TypeError as error:
-        if REFUSED_DTYPE in str(error):
+        if names.REFUSED_DTYPE in str(error):
             pytest.xfail(str(error))
         raise
 

@@ -1,0 +1,201 @@
+"""Less common ways to join and split arrays, and copies with elements added or removed."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tensorlite.core.errors import describe
+from tensorlite.core.nests import flatten, unflatten
+from tensorlite.core.sizes import same, typical
+from tensorlite.handle.table import implements
+from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
+from tensorlite.ops.arrangement.layouts import atleast_3d
+from tensorlite.ops.creation import (
+    array,
+    as_shape,
+    as_tensor,
+    as_tensors,
+    asarray,
+    copy,
+    on_host,
+    zeros_like,
+)
+from tensorlite.ops.joining import along, concatenate, split, stacked, tile, vstack
+from tensorlite.ops.shapes import (
+    moveaxis,
+    ravel,
+    reshape,
+)
+
+__all__ = [
+    "append", "block", "delete", "dsplit", "dstack", "hsplit", "insert", "resize", "row_stack", "trim_zeros",
+    "unstack", "vsplit",
+]  # fmt: skip
+
+row_stack = vstack
+
+
+@implements(np.dstack)
+def dstack(tup: Sequence[ArrayLike]) -> Tensor:
+    """Join arrays along the third axis."""
+    return concatenate([atleast_3d(a) for a in stacked(tup)], 2)
+
+
+def _depth(blocks: Any) -> int:
+    """Return how deeply the arrays of `block` are nested, which must be the same for all."""
+    if type(blocks) is tuple:
+        raise TypeError("block arranges arrays in lists only; make a tuple a list, or an array with tl.array")
+    if not isinstance(blocks, list):
+        return 0
+    depths = set(map(_depth, blocks))
+    if len(depths) != 1:
+        raise ValueError("block needs lists that are not empty, with all arrays nested equally deeply")
+    return depths.pop() + 1
+
+
+@implements(np.block)
+def block(arrays: Any) -> Tensor:
+    """Join nested lists of arrays: the innermost along the last axis, the next along the one before, and so on."""
+    depth, (leaves, structure) = _depth(arrays), flatten(arrays)
+    parts = as_tensors(leaves)
+    rank = max(depth, *(part.ndim for part in parts))
+
+    def joined(blocks: Any, depth: int) -> Tensor:
+        if not depth:
+            return array(blocks, copy=None, ndmin=rank)
+        return concatenate([joined(each, depth - 1) for each in blocks], -depth)
+
+    return joined(unflatten(structure, parts), depth) if depth else copy(parts[0])
+
+
+@implements(np.unstack)
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """Return views of the slices along an axis."""
+    x = as_tensor(x)
+    if x.ndim == 0:
+        raise ValueError("unstack needs an array with at least one axis")
+    return tuple(moveaxis(x, axis, 0))
+
+
+def _split(name: str, ary: ArrayLike, indices_or_sections: Any, least: int, axis: int) -> list[Tensor]:
+    ary = as_tensor(ary)
+    if ary.ndim < least:
+        raise ValueError(f"{name} needs an array with at least {least} axes, not shape {ary.shape}")
+    return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+
+@implements(np.vsplit)
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Tensor]:
+    """As `split`, between rows."""
+    return _split("vsplit", ary, indices_or_sections, 2, 0)
+
+
+@implements(np.hsplit)
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Tensor]:
+    """As `split`, between columns, or along a vector."""
+    return _split("hsplit", ary, indices_or_sections, 1, 1)
+
+
+@implements(np.dsplit)
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Tensor]:
+    """As `split`, along the third axis."""
+    return _split("dsplit", ary, indices_or_sections, 3, 2)
+
+
+@implements(np.append)
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tensor:
+    """Return a copy with `values` at the end, along an axis or after flattening both."""
+    return concatenate(as_tensors((arr, values)), axis)
+
+
+def _with_axis(arr: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    arr = ravel(arr) if axis is None else as_tensor(arr)
+    return arr, normalize_axis_index(0 if axis is None else axis, arr.ndim)
+
+
+def _position(index: Any, size: int, limit: int, axis: int) -> int:
+    index = operator.index(index)
+    if not -typical(size) <= index < typical(limit):
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+    return index + size if index < 0 else index
+
+
+def _laid_out_like(arr: Tensor, result: Tensor) -> Tensor:
+    return asarray(result, order="F" if arr.flags.fnc else "C")
+
+
+@implements(np.insert)
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Tensor:
+    """Return a copy with `values` in front of the positions `obj`, along an axis or after flattening."""
+    arr, axis = _with_axis(arr, axis)
+    size, values = arr.shape[axis], asarray(values, arr.dtype, device=arr.device)
+    places = np.arange(size)[obj] if isinstance(obj, slice) else np.array(on_host(obj))
+    if places.ndim > 1 or (places.dtype.kind == "b" and places.ndim != 1):
+        raise ValueError(f"insert needs one position, a vector of them or a mask, not {describe(places)}")
+    places = np.flatnonzero(places) if places.dtype.kind == "b" else places
+
+    def fitted(values: Tensor, count: int) -> Tensor:
+        added = zeros_like(arr, shape=(*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+        added[...] = values
+        return added
+
+    if places.size == 1:
+        at = _position(places.item(), size, size + 1, axis)
+        values = array(values, copy=None, ndmin=arr.ndim)
+        values = values if places.ndim else moveaxis(values, 0, axis)
+        parts = arr[along(axis, slice(at))], fitted(values, values.shape[axis]), arr[along(axis, slice(at, None))]
+        return _laid_out_like(arr, concatenate(parts, axis))
+    order = np.insert(np.arange(size), on_host(obj), size + np.arange(places.size))
+    return _laid_out_like(arr, concatenate([arr, fitted(values, places.size)], axis)[along(axis, order)])
+
+
+@implements(np.delete)
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
+    """Return a copy without the positions `obj`, along an axis or after flattening."""
+    arr, axis = _with_axis(arr, axis)
+    size, obj = arr.shape[axis], on_host(obj)
+    if isinstance(obj, int | np.integer) and type(obj) is not bool:
+        at = _position(obj, size, size, axis)
+        result = concatenate([arr[along(axis, slice(at))], arr[along(axis, slice(at + 1, None))]], axis)
+    else:
+        result = arr[along(axis, np.delete(np.arange(size), obj))]
+    return _laid_out_like(arr, result)
+
+
+@implements(np.resize)
+def resize(a: ArrayLike, new_shape: Any) -> Tensor:
+    """Return an array of this shape, filled with the elements of `a` over and over."""
+    a, shape = ravel(a), as_shape(new_shape)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"resize needs sizes that are not negative, not {shape}")
+    total = math.prod(shape)
+    if same(a.size, 0) or same(total, 0):
+        return zeros_like(a, shape=shape)
+    repeated = copy(a[:total]) if total <= a.size else tile(a, -(-total // a.size))[:total]
+    return reshape(repeated, shape)
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Any:
+    """Return a view without the slices of zeros at the front ("f") and the back ("b") of each axis."""
+    a, trim = as_tensor(filt), trim.lower()
+    if trim not in ("fb", "bf", "f", "b"):
+        raise ValueError(f"trim_zeros trims 'f', 'b' or 'fb', not {trim!r}")
+    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    if not axes:
+        return filt
+    is_set, index = a != 0, [slice(None)] * a.ndim
+    for each in axes:
+        line = on_host(is_set.any(tuple([other for other in range(a.ndim) if other != each])))
+        if line.any():
+            start, stop = int(line.argmax()), len(line) - int(line[::-1].argmax())
+            index[each] = slice(start if "f" in trim else None, stop if "b" in trim else None)
+        else:
+            index[each] = slice(0)
+    return filt[index[0]] if a.ndim == 1 and isinstance(filt, list | tuple) else a[tuple(index)]

@@ -1,0 +1,114 @@
+"""NumPy's scalar types and constants, and the functions that answer questions about dtypes or write numbers as text."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.nests import map_leaves
+from tensorlite.core.sizes import Shape
+from tensorlite.core.sizes import broadcast_shapes as broadcast_named_shapes
+from tensorlite.handle.flat import Flat
+from tensorlite.handle.leaving import peek
+from tensorlite.handle.memory import is_scalar, value_of
+from tensorlite.handle.table import implements
+from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.creation import as_shape, as_tensors
+from tensorlite.ops.shapes import broadcast_arrays
+
+_NUMPYS_OWN = """
+    False_ True_ ScalarType little_endian sctypeDict typecodes dtypes generic signedinteger unsignedinteger byte ubyte
+    short ushort intc uintc long ulong longlong ulonglong uint uintp half longdouble csingle cdouble clongdouble
+    float96 float128 complex192 complex256 promote_types isdtype typename binary_repr base_repr iterable
+    geterr seterr geterrcall seterrcall getbufsize setbufsize
+""".split()
+_ON_VALUES = "array2string array_str min_scalar_type format_float_positional format_float_scientific".split()
+_ON_DTYPES = "can_cast common_type mintypecode".split()
+
+
+def _reading(name: str, read: Callable[[Tensor], Any]) -> Callable[..., Any]:
+    """Return NumPy's function of this name, which gets what `read` gives in place of each Tensor."""
+    original = getattr(np, name)
+
+    @functools.wraps(original, ("__name__", "__qualname__", "__doc__"), ())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_leaves(lambda x: read(x) if isinstance(x, Tensor) else x, (args, kwargs))
+        return original(*args, **kwargs)
+
+    return implements(original)(function)
+
+
+def _values(x: Tensor) -> Any:
+    values = peek(value_of(x), "a function of NumPy's")
+    return values[()] if is_scalar(x) else np.asarray(values)
+
+
+# Which of the widest types there are depends on the platform.
+_NAMES = {name: getattr(np, name) for name in _NUMPYS_OWN if hasattr(np, name)}
+_NAMES |= {name: _reading(name, _values) for name in _ON_VALUES}
+_NAMES |= {name: _reading(name, lambda x: np.empty(0, x.dtype)) for name in _ON_DTYPES}
+globals().update(_NAMES)
+
+__all__ = ["array_repr", "broadcast", "broadcast_shapes", "flatiter", "isscalar"]
+__all__.extend(_NAMES)
+
+flatiter = Flat
+
+
+@implements(np.array_repr)
+def array_repr(
+    arr: ArrayLike, max_line_width: int | None = None, precision: int | None = None, suppress_small: bool | None = None
+) -> str:
+    """Return `repr(arr)` under these print options."""
+    with np.printoptions(linewidth=max_line_width, precision=precision, suppress=suppress_small):
+        return repr(arr)
+
+
+def isscalar(element: Any) -> bool:
+    """Say whether this is a number or a string. What NumPy would return as a scalar is one; a 0-d array is not."""
+    return is_scalar(element) if isinstance(element, Tensor) else np.isscalar(element)
+
+
+def broadcast_shapes(*args: Any) -> Shape:
+    """Return the shape that these shapes broadcast to."""
+    shapes = [as_shape(shape) for shape in args]
+    if any(size < 0 for shape in shapes for size in shape):
+        raise ValueError(f"negative dimensions are not allowed, as in shapes {shapes}")
+    return broadcast_named_shapes(*shapes)
+
+
+class broadcast:
+    """Arrays broadcast together: their common shape, and an iterator over tuples of their elements."""
+
+    def __init__(self, *arrays: ArrayLike) -> None:
+        self.iters = tuple([array.flat for array in broadcast_arrays(*as_tensors(arrays))])
+        self.shape = broadcast_named_shapes(*(each.base.shape for each in self.iters))
+        self.ndim = self.nd = len(self.shape)
+        self.size = math.prod(self.shape)
+        self.numiter = len(arrays)
+
+    def _reachable(self) -> Sequence[Any]:
+        """Return what `jit` has to watch."""
+        return self.iters
+
+    @property
+    def index(self) -> int:
+        """The flat position of the next tuple."""
+        return self.iters[0].index if self.iters else 0
+
+    def __iter__(self) -> broadcast:
+        return self
+
+    def __next__(self) -> tuple[Tensor, ...]:
+        if not self.iters:
+            raise StopIteration
+        return tuple([next(each) for each in self.iters])
+
+    def reset(self) -> None:
+        """Start the iteration again."""
+        for each in self.iters:
+            each.index = 0
