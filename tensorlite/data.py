@@ -181,11 +181,12 @@ class DataLoader(_Holder):
     def __iter__(self) -> Iterator[Any]:
         _note_use()
         if isinstance(self.dataset, IterableDataset):
-            stream = map(self._collate, self._grouped(self.dataset))
+            stream = (self._collate(examples) for examples in self._grouped(self.dataset))
             return _ahead_in_stream(stream, self.prefetch_factor) if self.num_workers else stream
         groups = self._grouped(self._order()) if self.batch_sampler is None else map(_as_list, self.batch_sampler)
         if not self.num_workers:
-            return map(self._fetch, groups)
+            # Unlike `map`, a generator turns a dataset's stray StopIteration into an error, not an early end.
+            return (self._fetch(indices) for indices in groups)
         return _ahead(self._fetch, groups, self.num_workers, self.num_workers * self.prefetch_factor)
 
     def _order(self) -> Iterable[Any]:

@@ -179,6 +179,8 @@ def _replacing(target: File) -> Iterator[Path]:
                 shutil.copyfileobj(source, file)
         return
 
+    if not os.path.basename(target):
+        raise ValueError(f"save needs the name of a file, not {_name(target)!r}")
     path = Path(os.path.realpath(target))
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), _name(target))
@@ -285,6 +287,8 @@ def _load_numpy(file: IO[bytes], device: Device | None) -> Any:
             return Archive({name: convert(data) for name, data in loaded.items()})
     except (zipfile.BadZipFile, zlib.error, EOFError, tokenize.TokenError, NotImplementedError) as error:
         raise ValueError(f"it is truncated or damaged ({error})") from None
+    except MemoryError as error:
+        raise ValueError(f"it is damaged, or too large for this machine ({error})") from None
     except ValueError as error:
         if "allow_pickle" in str(error):
             raise ValueError("it holds pickled objects, which could run code and are never loaded") from None

@@ -120,6 +120,12 @@ def test_an_error_in_a_worker_is_raised_at_its_batch():
         next(batches)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stray_stop_iteration_does_not_end_the_pass_quietly(workers):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(DataLoader(range(3), num_workers=workers, collate_fn=lambda _: next(iter([]))))
+
+
 def test_misuse_is_refused():
     for call, text in [
         (lambda: TensorDataset(X, Y[:3]), r"\(10, 2\), \(3,\)"),

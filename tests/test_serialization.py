@@ -110,6 +110,8 @@ def test_what_cannot_be_saved_is_named_and_the_earlier_file_stays(tmp_path):
             tl.save(thing, path)
     with pytest.raises(ValueError, match="in that order"):
         tl.save(path, {"a": 1})
+    with pytest.raises(ValueError, match="name of a file"):
+        tl.save(1, f"{tmp_path}/folder/")
     with pytest.raises(FileNotFoundError, match="absent"):
         tl.save(1, tmp_path / "absent" / "f")
     assert (tl.load(path), os.listdir(tmp_path)) == (1, ["f"])
@@ -153,6 +155,13 @@ def test_a_file_cut_at_any_point_is_refused_by_name(write, tmp_path):
         (tmp_path / "cut").write_bytes(whole.getvalue()[:length])
         with pytest.raises(ValueError, match=r"cannot load .*cut"):
             tl.load(tmp_path / "cut")
+
+
+def test_a_header_that_claims_petabytes_is_refused(tmp_path):
+    with open(tmp_path / "f", "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**15,)})
+    with pytest.raises(ValueError, match="damaged"):
+        tl.load(tmp_path / "f")
 
 
 def test_damage_to_the_header_gives_a_value_error_or_a_result(tmp_path):
