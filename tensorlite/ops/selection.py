@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensorlite.handle.convert import as_value, device_of, operand
+from tensorlite.handle.convert import as_value, device_of, operand, operands
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
@@ -16,7 +16,7 @@ from tensorlite.ops.elementwise import maximum, minimum, positive, rint
 from tensorlite.ops.joining import along
 from tensorlite.ops.shapes import diagonal, ravel
 from tensorlite.ops.ufuncs import into
-from tensorlite.primitives import pointwise
+from tensorlite.primitives import clipping, pointwise
 
 __all__ = ["around", "clip", "diag", "nonzero", "round", "take", "take_along_axis", "tril", "triu", "where"]
 
@@ -53,15 +53,17 @@ def clip(
     """Limit the elements to a range. At a bound, the gradient is split evenly with it."""
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("clip takes its bounds as a_min and a_max, or as min and max, but not as both")
-    result = a = as_tensor(a)
-    for limit, bound in ((maximum, min if a_min is None else a_min), (minimum, max if a_max is None else a_max)):
-        if type(bound) is int and a.dtype.kind in "iu":
-            info = np.iinfo(a.dtype)
-            bound = None if (bound < info.min if limit is maximum else bound > info.max) else bound
-        result = result if bound is None else limit(result, bound)
-    if kwargs or result is a:
-        return positive(result, out, **kwargs)
-    return into(out, value_of(result), "clip", broadcasts=True)
+    a, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
+    if a.dtype.kind in "iu":  # A Python integer may lie beyond the dtype, and then limits nothing.
+        low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
+    if low is None:
+        return positive(a, out, **kwargs) if high is None else minimum(a, high, out, **kwargs)
+    if high is None:
+        return maximum(a, low, out, **kwargs)
+    if kwargs:
+        return minimum(maximum(a, low), high, out, **kwargs)
+    return into(out, clipping.clip(*operands(a, low, high)), "clip", broadcasts=True)
 
 
 @implements(np.round, np.around)

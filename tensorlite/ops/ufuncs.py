@@ -154,7 +154,12 @@ def _in_loop(original: np.ufunc, values: list[Any], dtype: Any, signature: Any, 
             raise TypeError(f"{original.__name__} takes a dtype or a signature, not both")
         signature = (None,) * original.nin + (dtypes.checked(dtype),) * original.nout
     kinds = (*map(dtypes.dtype_of, values), *(None,) * original.nout)
-    loop = original.resolve_dtypes(kinds, casting=casting, **({} if signature is None else {"signature": signature}))
+    fixed = {} if signature is None else {"signature": signature}
+    if casting in ("no", "equiv"):
+        # With a Python number these can crash `resolve_dtypes`, so a call without elements checks them.
+        original(*(np.empty(0, x.dtype) if type(x) is Value else x for x in values), casting=casting, **fixed)
+        casting = "safe"
+    loop = original.resolve_dtypes(kinds, casting=casting, **fixed)
     return [
         as_value(value, kind, device) if type(value) in NUMBERS else as_dtype(value, kind)
         for value, kind in zip(values, loop, strict=False)

@@ -11,7 +11,16 @@ import numpy as np
 from tensorlite.core.dtypes import dtype_of
 from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.tape import unchanged
-from tensorlite.primitives.pointwise import DISCRETE, _flat, _power_base, _power_exponent, _share, pointwise, ufunc
+from tensorlite.primitives.pointwise import (
+    DISCRETE,
+    LOOPS,
+    _flat,
+    _power_base,
+    _power_exponent,
+    _share,
+    pointwise,
+    ufunc,
+)
 
 _LN2 = math.log(2)
 
@@ -30,30 +39,45 @@ def _share2(xp: Any, g: Any, x: Any, y: Any) -> Any:
     return _share(xp, g, _like(xp, x, g) * _LN2, _like(xp, y, g) * _LN2)
 
 
-def _scaled(factor: float) -> Callable[..., Any]:
-    return lambda xp, g: g * factor
+def _fusing(function: np.ufunc, formula: Callable[..., Any], *rules: Any, **options: Any) -> None:
+    """Define a ufunc that compiled code computes by a formula, on operands in the dtypes of NumPy's loop."""
+
+    def decompose(xp: Any, *operands: Any) -> Any:
+        pairs = zip(operands, LOOPS[primitive](*operands), strict=False)
+        return formula(xp, *(xp.cast(x, dtype=dtype) for x, dtype in pairs))
+
+    primitive = ufunc(function, *rules, decompose=decompose, **options)
+
+
+def _scaling(function: np.ufunc, factor: float) -> None:
+    _fusing(function, lambda xp, x: x * factor, lambda xp, g: g * factor)
+
+
+def _unless_nan(xp: Any, extremum: Any, x: Any, y: Any) -> Any:
+    return extremum(xp.where(xp.isnan(x), y, x), xp.where(xp.isnan(y), x, y))
 
 
 _CHOICE = (
     lambda xp, g, x, y, out: _preferred(xp, g, x, y, out),
     lambda xp, g, x, y, out: _preferred(xp, g, y, x, out),
 )
-ufunc(np.fmax, *_CHOICE, support=Support.SELECTS)
-ufunc(np.fmin, *_CHOICE, support=Support.SELECTS)
-ufunc(np.fabs, lambda xp, g, x: g * xp.sign(x))
+_fusing(np.fmax, lambda xp, x, y: _unless_nan(xp, xp.maximum, x, y), *_CHOICE, support=Support.SELECTS)
+_fusing(np.fmin, lambda xp, x, y: _unless_nan(xp, xp.minimum, x, y), *_CHOICE, support=Support.SELECTS)
+_fusing(np.fabs, lambda xp, x: xp.absolute(x), lambda xp, g, x: g * xp.sign(x))
 ufunc(np.fmod, unchanged, lambda xp, g, x, y, out: -g * xp.rint((x - out) / y))
 ufunc(np.copysign, lambda xp, g, x, out: g * (xp.sign(_like(xp, x, g)) * xp.sign(out)), _flat)
 ufunc(np.heaviside, _flat, lambda xp, g, x: xp.where(xp.equal(x, 0), g, 0))
-ufunc(
+_fusing(
     np.float_power,
+    lambda xp, x, y: xp.power(x, y),
     lambda xp, g, x, y: _power_base(xp, g, _like(xp, x, g), y),
     lambda xp, g, x, out: _power_exponent(xp, g, x, out),
 )
 ufunc(np.logaddexp2, _share2, lambda xp, g, x, y: _share2(xp, g, y, x))
-ufunc(np.deg2rad, _scaled(math.pi / 180))
-ufunc(np.radians, _scaled(math.pi / 180))
-ufunc(np.rad2deg, _scaled(180 / math.pi))
-ufunc(np.degrees, _scaled(180 / math.pi))
+_scaling(np.deg2rad, math.pi / 180)
+_scaling(np.radians, math.pi / 180)
+_scaling(np.rad2deg, 180 / math.pi)
+_scaling(np.degrees, 180 / math.pi)
 ufunc(np.ldexp, lambda xp, g, y: xp.ldexp(g, y), _flat)
 ufunc(np.nextafter, unchanged, _flat)
 ufunc(np.spacing, _flat)

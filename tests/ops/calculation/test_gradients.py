@@ -63,6 +63,10 @@ def test_a_slice_of_nan_alone_spoils_no_other():
         assert slopes(lambda x: tl.nansum(f(x, 1)), [[NAN, NAN], [1, 3]]) == [[0, 0], slopes(f, [1, 3])]
 
 
+def test_clip_splits_a_tie_with_its_bound():
+    assert slopes(lambda x: tl.clip(x[:3], x[3], x[4]), [0, 1, 3, 0, 3]) == [0.5, 1, 0.5, 0.5, 0.5]
+
+
 def test_sinc_is_smooth_at_zero():
     assert slopes(tl.sinc, [0, 1e-9]) == pytest.approx([0, -(math.pi**2) / 3e9], rel=1e-12, abs=0)
     assert tl.grad(tl.grad(tl.sinc))(0.0) == pytest.approx(-(math.pi**2) / 3)
@@ -71,6 +75,13 @@ def test_sinc_is_smooth_at_zero():
 def test_interp_has_one_sided_slopes_at_knots_and_none_outside():
     assert slopes(lambda x: tl.interp(x, [0, 1, 2], [0, 2, 7]), [-1, 0, 1, 2, 3, np.inf]) == [0, 2, 5, 5, 0, 0]
     assert slopes(lambda values: tl.interp([-1, 0, 2, 3, 3], [0, 1, 2], values), [0, 2, 7]) == [2, 0, 3]
+
+
+def test_a_polynomial_object_carries_gradients():
+    def area(coefficients):
+        return tl.polyint(tl.poly1d(coefficients))(2.0)
+
+    assert slopes(area, [1, 2, 3]) == pytest.approx([8 / 3, 2, 2])
 
 
 def test_a_root_at_zero_moves_with_the_last_coefficient():

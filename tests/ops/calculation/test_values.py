@@ -63,6 +63,7 @@ def test_convolutions_align_as_numpys_for_all_lengths(name):
     [
         lambda xp, x: xp.add(x, x, signature="dd->d"),
         lambda xp, x: xp.add(x, DATA, casting="no"),
+        lambda xp, x: xp.add(x, 3, casting="equiv"),
         lambda xp, x: xp.negative(x, order="F").ravel("K"),
         lambda xp, x: xp.frexp(x, xp.zeros(x.shape), xp.zeros(x.shape, int)),
         lambda xp, x: xp.clip(x, 2, 5, out=xp.zeros(x.shape), where=x > 1),
