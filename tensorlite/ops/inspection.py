@@ -15,7 +15,7 @@ from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.elementwise import isfinite, isnan
 
-__all__ = ["allclose", "array_equal", "isclose", "may_share_memory", "result_type", "shares_memory"]
+__all__ = ["allclose", "array_equal", "array_equiv", "isclose", "may_share_memory", "result_type", "shares_memory"]
 
 
 @implements(np.isclose)
@@ -38,6 +38,14 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     """Say whether two arrays have the same shape and elements."""
     a, b = as_tensor(a1), as_tensor(a2)
     return a.shape == b.shape and bool(((a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b).all())
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
+    """Say whether two arrays broadcast together, and are then equal."""
+    a, b = as_tensor(a1), as_tensor(a2)
+    fit = all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False))
+    return fit and bool((a == b).all())
 
 
 @implements(np.result_type)

@@ -74,6 +74,7 @@ def test_convolutions_align_as_numpys_for_all_lengths(name):
         lambda xp, x: xp.average(x, weights=x * 0.0),
         lambda xp, x: xp.quantile(x, 1.5),
         lambda xp, x: xp.nanpercentile(x, [0, 40], 0, weights=xp.ones(x.shape), method="inverted_cdf"),
+        lambda xp, x: [xp.array_equiv(x[[0, 0]], other) for other in (x[0], x[1], x[0, :2])],
         lambda xp, x: xp.digitize(x, [1, 3, 2]),
         lambda xp, x: xp.searchsorted(x[0], x, sorter=xp.argsort(x[0])),
         lambda xp, x: xp.unique(x, True, True, True),
