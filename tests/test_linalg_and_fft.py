@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tensorlite as tl
-from tests.rig.oracles import assert_gradient, assert_same, finite_difference, mix
+from tests.rig.oracles import assert_gradient, assert_same, compiled_call, finite_difference, mix
 
 la = tl.linalg
 rng = np.random.default_rng(0)
@@ -137,6 +137,30 @@ def test_repeated_values_alone_have_a_gradient(f, a):
 )
 def test_a_derivative_that_does_not_exist_is_nan(f, a):
     assert np.isnan(tl.grad(f)(a)).all()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda xp, a: xp.linalg.eigh(a @ a.T).eigenvectors[:, -1] ** 2,
+        lambda xp, a: xp.linalg.svd(a).U[:, :1] ** 2,
+        lambda xp, a: xp.linalg.svd(a + 0j, full_matrices=False).Vh[0] ** 2,
+        lambda xp, a: xp.linalg.pinv(a, 1e-3),
+    ],
+)
+def test_repeated_values_do_no_harm_if_their_vectors_are_left_out(f):
+    a, gradient = np.outer([1.0, 2, 3, 1], [2, 1, 3]), tl.grad(lambda a: mix(tl, f(tl, a)))
+    assert_gradient(gradient(a), lambda a: mix(np, f(np, a)), a)
+    assert_same(compiled_call(gradient, tl.tensor(a)), gradient(a), 64)
+
+
+@pytest.mark.parametrize("f", [la.det, la.inv, tl.fft.fft2])
+def test_a_matrix_whose_result_is_left_out_gets_no_gradient_whatever_it_holds(f):
+    stack = np.array([np.eye(2), np.full((2, 2), np.nan)])
+    assert_same(
+        tl.grad(lambda a: mix(tl, f(a)[0]))(stack),
+        np.array([tl.grad(lambda a: mix(tl, f(a)))(stack[0]), np.zeros((2, 2))]),
+    )
 
 
 @pytest.mark.parametrize("shape", [(8, 2), (4, 3), (3, 3), (3, 4), (2, 8)])

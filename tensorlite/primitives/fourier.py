@@ -23,6 +23,7 @@ def _transform(name: str, infer: Rule, vjp: Rule, kernel: Callable[[Any], Kernel
         vjp=[vjp],
         batch=lambda size, batched, x, **params: primitive(x, **params),
         kernel=kernel,
+        support=lambda xp, kept, shape, axis, **params: xp.sum(kept, axes=(kept.ndim + axis,), keepdims=True),
     )
     return primitive
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import importlib
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from tensorlite.core.dtypes import DType, dtype_of
 from tensorlite.core.primitive import Primitive, Rule
@@ -33,11 +36,21 @@ def _ufunc(name: str, operands: str, *rules: Rule, **options: Any) -> Primitive:
     return SPECIAL[name]
 
 
-def _no_slope(name: str, parameter: str) -> Rule:
-    def rule(xp: Any, g: Any) -> Any:
-        raise NotImplementedError(f"{name} has no gradient in its {parameter}; detach() that argument")
+def _by_differences(xp: Any, g: Any, name: str, operands: Sequence[Any], at: int, positive: bool = True) -> Any:
+    """Find a slope with no closed form, to about ten digits, by central differences of sixth order."""
+    operands = [xp.cast(x, dtype=np.promote_types(x.dtype, float)) for x in operands]
+    here, function = operands[at], getattr(xp, name)
+    step = 1e-3 * xp.detach(xp.minimum(here, xp.sqrt(here))) if positive else 1e-3
 
-    return rule
+    def across(steps: int) -> Any:
+        ahead, behind = ([*operands[:at], here + by * step, *operands[at + 1 :]] for by in (steps, -steps))
+        return function(*ahead) - function(*behind)
+
+    return g * xp.cast((45 * across(1) - 9 * across(2) + across(3)) / (60 * step), dtype=g.dtype)
+
+
+def _real_part(xp: Any, x: Any) -> Any:
+    return xp.real(x) if x.dtype.kind == "c" else x
 
 
 # The error function and the normal distribution
@@ -163,21 +176,33 @@ _ufunc(
     lambda xp, g, a, b: g * (xp.psi(a) - xp.psi(a + b)),
     lambda xp, g, a, b: g * (xp.psi(b) - xp.psi(a + b)),
 )
-_ufunc("gammainc", "a x", _no_slope("gammainc", "shape a"), lambda xp, g, a, x: g * _gamma_density(xp, a, x))
-_ufunc("gammaincc", "a x", _no_slope("gammaincc", "shape a"), lambda xp, g, a, x: -g * _gamma_density(xp, a, x))
+_ufunc(
+    "gammainc",
+    "a x",
+    lambda xp, g, a, x: _by_differences(xp, g, "gammainc", (a, x), 0),
+    lambda xp, g, a, x: g * _gamma_density(xp, a, x),
+)
+_ufunc(
+    "gammaincc",
+    "a x",
+    lambda xp, g, a, x: _by_differences(xp, g, "gammaincc", (a, x), 0),
+    lambda xp, g, a, x: -g * _gamma_density(xp, a, x),
+)
 _ufunc(
     "betainc",
     "a b x",
-    *[_no_slope("betainc", "shapes a and b")] * 2,
+    lambda xp, g, a, b, x: _by_differences(xp, g, "betainc", (a, b, x), 0),
+    lambda xp, g, a, b, x: _by_differences(xp, g, "betainc", (a, b, x), 1),
     lambda xp, g, a, b, x: g * _beta_density(xp, a, b, x),
 )
-_ufunc("stdtr", "df x", _no_slope("stdtr", "degrees of freedom"), lambda xp, g, df, x: g * _student_density(xp, df, x))
+_ufunc(
+    "stdtr",
+    "df x",
+    lambda xp, g, df, x: _by_differences(xp, g, "stdtr", (df, x), 0),
+    lambda xp, g, df, x: g * _student_density(xp, df, x),
+)
 
 # Bessel functions. A slope comes from the neighbouring orders, which needs no division and so holds at 0.
-
-
-def _real_part(xp: Any, x: Any) -> Any:
-    return xp.real(x) if x.dtype.kind == "c" else x
 
 
 def _bessel(name: str, below: float, above: float, of_factor: Rule | None = None) -> None:
@@ -188,7 +213,7 @@ def _bessel(name: str, below: float, above: float, of_factor: Rule | None = None
         share = g * (below * family(v - 1, x) + above * family(v + 1, x))
         return share if of_factor is None else share + of_factor(xp, g * out, x)
 
-    _ufunc(name, "v x", _no_slope(name, "order"), vjp)
+    _ufunc(name, "v x", lambda xp, g, v, x: _by_differences(xp, g, name, (v, x), 0, positive=False), vjp)
 
     def of_order(order: int) -> Rule:
         return lambda xp, g, x, out: vjp(xp, g, xp.cast(order, dtype=x.dtype), x, out)

@@ -7,6 +7,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,16 @@ def forward_to_scipy(module: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name.startswith("_") or not hasattr(importlib.import_module(theirs), name):
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        found = forwarded(getattr(sys.modules[theirs], name), f"{theirs}.{name}")
+        found, path = getattr(sys.modules[theirs], name), f"{theirs}.{name}"
+        is_subpackage = sys.modules.get(path) is found
+        found = stand_in(f"{module}.{name}") if is_subpackage else forwarded(found, path)
         return vars(sys.modules[module]).setdefault(name, found)
 
     return find
+
+
+def stand_in(name: str) -> ModuleType:
+    """Make a subpackage that only forwards, and that an import statement can find."""
+    module = sys.modules[name] = ModuleType(name, f"`{name.removeprefix('tensorlite.')}`, without gradients.")
+    vars(module)["__getattr__"] = forward_to_scipy(name)
+    return module

@@ -70,7 +70,8 @@ def _truncated_inverse(a: Tensor, cutoff: ArrayLike) -> Tensor:
     """Invert through the singular vectors, so that the gradient knows of the values that are dropped."""
     u, s, vh = svd(a, full_matrices=False)
     kept = s > asarray(cutoff, device=a.device)[..., None] * s[..., :1]
-    return adjoint(vh) @ (where(kept, 1 / where(kept, s, 1), 0)[..., None] * adjoint(u))
+    left, right = where(kept[..., None, :], u, 0), where(kept[..., None], vh, 0)
+    return adjoint(right) @ (adjoint(left) / where(kept, s, 1)[..., None])
 
 
 def mirrored(a: Tensor, flip: Any = adjoint) -> Tensor:

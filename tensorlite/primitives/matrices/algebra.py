@@ -17,8 +17,14 @@ from tensorlite.core.value import Spec
 from tensorlite.primitives.shapes import with_rank
 
 
+def _whole_matrices(xp: Any, kept: Any, shape: Shape, **params: Any) -> Any:
+    """A matrix counts if any element of its own result does."""
+    stack = len(shape) - 2
+    return as_factor(xp, xp.sum(kept, axes=tuple(range(stack, kept.ndim)), keepdims=False))
+
+
 def stacked(
-    name: str, operands: str, infer: Rule, vjp: Any, kernel: Callable[[Any], Kernel], multiple: bool = False
+    name: str, operands: str, infer: Rule, vjp: Any, kernel: Callable[[Any], Kernel], **options: Any
 ) -> Primitive:
     """Define a primitive that works on the last axes of its operands, and broadcasts the others."""
 
@@ -27,9 +33,8 @@ def stacked(
         rank = max(value.ndim - flag for value, flag in pairs)
         return primitive(*(with_rank(value, flag, rank) for value, flag in pairs), **params)
 
-    primitive = Primitive(
-        name, operands, infer=infer, vjp=vjp, batch=batch, kernel=kernel, multiple=multiple, fallible=True
-    )
+    options.setdefault("support", _whole_matrices if operands == "a" else None)
+    primitive = Primitive(name, operands, infer=infer, vjp=vjp, batch=batch, kernel=kernel, fallible=True, **options)
     return primitive
 
 

@@ -1,0 +1,7 @@
+"""`scipy.stats`, with gradients for the densities and probabilities of the common distributions."""
+
+from tensorlite.scipy.forwarding import forward_to_scipy
+from tensorlite.scipy.stats.multivariate import *  # noqa: F403
+from tensorlite.scipy.stats.univariate import *  # noqa: F403
+
+__getattr__ = forward_to_scipy(__name__)
