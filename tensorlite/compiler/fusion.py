@@ -87,7 +87,9 @@ def _step(group: Group, stored: Collection[Operation]) -> Step | None:
     if isinstance(operation, Loop):
         return _kernel(group, stored)
     if isinstance(operation, Matmul):
-        return Product([ref.access for ref in operation.refs], [Access(operation.buffer, operation.target)])
+        return Product(
+            [ref.access for ref in operation.refs], [Access(operation.buffer, operation.target)], operation.left
+        )
     if isinstance(operation, Call):
         operands = [x.access if type(x) is Ref else x for x in operation.operands]
         return LibraryCall(operation.primitive, operands, operation.params, operation.results)

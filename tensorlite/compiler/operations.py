@@ -82,6 +82,7 @@ class Loop(Operation):
 @dataclass(eq=False, kw_only=True)
 class Matmul(Operation):
     target: Layout
+    left: Layout | None = None
 
 
 @dataclass(eq=False, kw_only=True)

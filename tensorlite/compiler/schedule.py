@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from tensorlite.compiler import attention
+from tensorlite.compiler.builder import Supports
 from tensorlite.compiler.fusion import fuse
-from tensorlite.compiler.lowering import Lowering, Supports
+from tensorlite.compiler.lowering import Lowering
 from tensorlite.compiler.operations import Operation
 from tensorlite.compiler.steps import Access, Buffer, Kernel, Step, copy_kernel
 from tensorlite.compiler.updates import in_place
@@ -17,7 +19,7 @@ from tensorlite.graph.rewrites import decompose, merge_repeats, prune
 
 def schedule(program: Program, state: Mapping[int, int | None], supports: Supports) -> list[Step]:
     """Return the steps that run `program`. `state` is as `Device.compile` describes it."""
-    program = prune(merge_repeats(decompose(prune(program))))
+    program = prune(merge_repeats(decompose(prune(program), attention.choose)))
     lowering = Lowering(program, supports)
     outputs: dict[Operation, None] = {}
     for var in program.outputs:

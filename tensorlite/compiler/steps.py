@@ -87,10 +87,15 @@ class Kernel:
 
 @dataclass
 class Product:
-    """A matrix product. All three layouts have the same leading axes, and the result's rows are contiguous."""
+    """A matrix product. All three layouts have the same leading axes, and the result's rows are contiguous.
+
+    With `left`, that is the left operand's layout within the first read, apart from two tables of offsets, which
+    are the last reads: one for each row, and one for each of the equal runs that the inner axis is cut into.
+    """
 
     reads: list[Access]
     writes: list[Access]
+    left: Layout | None = None
     fallible = can_raise = False
 
 

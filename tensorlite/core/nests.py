@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 Structure = tuple[Any, tuple[Any, ...] | None, tuple["Structure", ...]] | None
 """A container's type, its keys if it has any, and its children's structures. None is a leaf."""
 
 
-class Opener(Protocol):
-    """Takes apart objects of other kinds."""
-
-    def __call__(self, thing: Any) -> tuple[Callable[[list[Any]], Any], list[Any]] | None:
-        """Return a function that rebuilds `thing` from its leaves, and those leaves; or None if it is a leaf."""
+Opener = Callable[[Any], tuple[Callable[[list[Any]], Any], list[Any]] | None]
+"""For an object of another kind, returns a function that rebuilds it from its leaves, and those; None for a leaf."""
 
 
 def flatten(nest: Any, opener: Opener | None = None) -> tuple[list[Any], Structure]:
@@ -46,7 +43,7 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     parts = [_put_together(child, leaves) for child in children]
     if keys is not None:
         return kind(zip(keys, parts, strict=True))
-    return getattr(kind, "_make", kind)(parts)
+    return kind._make(parts) if hasattr(kind, "_make") else kind(parts)
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:

@@ -40,13 +40,13 @@ def can_fail(instruction: Instruction) -> bool:
     return fallible(*instruction.operands, **instruction.params) if callable(fallible) else fallible
 
 
-def decompose(program: Program) -> Program:
-    """Replace each primitive that has a decomposition with its parts."""
+def decompose(program: Program, choose: Callable[[Instruction], Any] = lambda instruction: None) -> Program:
+    """Replace each primitive that has a decomposition with its parts. `choose` may give another decomposition."""
 
     def step(instruction: Instruction, operands: list[Any], **options: Any) -> Any:
         primitive = instruction.primitive
-        if primitive.decompose:
-            return primitive.decompose(PRIMITIVES, *operands, **instruction.params)
+        if parts := choose(instruction) or primitive.decompose:
+            return parts(PRIMITIVES, *operands, **instruction.params)
         return primitive(*operands, **instruction.params, **options)
 
     return record(lambda *inputs: replay(program, inputs, step), program.inputs)

@@ -34,7 +34,7 @@ def _as_planes(xp: Any, x: Any, ndim: int) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _places(window: Window, extents: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def places(window: Window, extents: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return flat indices of each position's corner and each tap's offset, and each position's first real tap."""
     positions, elements = window.positions(extents), taps(window, extents)
     first = np.full(positions, len(elements), np.min_scalar_type(len(elements)))
@@ -51,7 +51,7 @@ def _places(window: Window, extents: tuple[int, ...]) -> tuple[np.ndarray, np.nd
 
 def _max_pool(xp: Any, x: Any, *, window: Window, extents: Shape) -> tuple[Any, Any]:
     shape = _pooled_shape(x, window, extents)
-    corners, offsets, first = map(xp.asarray, _places(window, extents))
+    corners, offsets, first = map(xp.asarray, places(window, extents))
     planes = x.reshape(-1, *extents)
     values = xp.full((len(planes), *first.shape), -math.inf, x.dtype)
     indices = xp.empty(values.shape, xp.intp)

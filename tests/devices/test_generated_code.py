@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorlite as tl
@@ -168,3 +168,26 @@ def test_random_programs_give_the_same_compiled_as_eager(shape, dtype, data):
     compiled = tl.jit(run, strict=True)
     compiled(*inputs(0))
     assert_same([plain(each) for each in compiled(*inputs(1))], run(*inputs(1)), 4)
+
+
+@settings(max_examples=30)
+@given(st.data())
+def test_convolution_and_pooling_compile_to_what_their_kernels_give(data):
+    def draw(low, high, count=None):
+        numbers = st.integers(low, high)
+        return data.draw(numbers if count is None else st.tuples(*[numbers] * count))
+
+    groups, size = draw(1, 2), draw(1, 3, 2)
+    options = {"stride": draw(1, 2, 2), "padding": draw(0, 3, 2), "dilation": draw(1, 2, 2), "groups": groups}
+    channels, outputs = (data.draw(st.sampled_from([1, 3, 19, 130])) for _ in range(2))
+    rng = np.random.default_rng(0)
+    shapes = (draw(1, 3), groups * channels, *draw(9, 12, 2)), (groups * outputs, channels, *size)
+    x, weight = (rng.integers(-3, 4, shape).astype(np.float64) for shape in shapes)
+    pooling = draw(2, 3), draw(1, 3), draw(0, 1)
+
+    def loss(x, weight):
+        y = tl.nn.functional.conv2d(x, weight, **options)
+        return (y * y).sum() + (tl.nn.functional.max_pool2d(y + 1, *pooling) ** 2).sum()
+
+    both = tl.value_and_grad(loss, (0, 1))
+    assert_same(compiled_call(both, x, weight), both(x, weight))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 
 from tensorlite.compiler.steps import Access, Product
-from tensorlite.devices.cpu.ir import Function, Lanes, Pointer
+from tensorlite.devices.cpu.ir import I64, Function, Lanes, Pointer
 from tensorlite.devices.cpu.llvm import Target
 
 _PANEL_BYTES = 16 * 1024
@@ -34,13 +34,14 @@ def _least(a: Lanes, b: int) -> Lanes:
 def emit_product(product: Product, target: Target) -> tuple[Function, list[Access], int]:
     """Return the function for a product, its arguments, and its number of tasks."""
     writer = _Writer(product, target)
-    return writer.function, [*product.reads, *product.writes], writer.tasks
+    return writer.function, [*product.reads[:2], *product.writes, *product.reads[2:]], writer.tasks
 
 
 class _Writer:
     def __init__(self, product: Product, target: Target) -> None:
         self.function = Function()
-        self.layouts = [access.layout for access in (*product.reads, *product.writes)]
+        self.layouts = [product.left or product.reads[0].layout, product.reads[1].layout, product.writes[0].layout]
+        self.tables = [self.function.argument(position, I64) for position in range(3, 1 + len(product.reads))]
         self.dtype = product.writes[0].buffer.dtype
         *self.stack, self.rows, self.inner = self.layouts[0].shape
         self.columns = self.layouts[2].shape[-1]
@@ -51,6 +52,9 @@ class _Writer:
         self.width = vectors * self.lanes
         self.height = min(self.rows, 12, (target.registers - vectors - 1) // vectors)
         self.depth = _even(self.inner, max(_PANEL_BYTES // (self.width * itemsize), 128), self.lanes)
+        if self.tables:
+            self.run = self.inner // product.reads[3].layout.size
+            self.depth = self.run * _even(self.inner // self.run, max(1, self.depth // self.run), 1)
 
         panels, matrices = _ceil(self.columns, self.width), math.prod(self.stack)
         wanted = max(1, min(8, matrices * self.rows * self.inner * self.columns // _PRODUCTS_PER_TASK) // 2 * 2)
@@ -84,13 +88,12 @@ class _Writer:
 
         with function.loop(0, self.inner, self.depth) as start:
             depth = _least(self.inner - start, self.depth)
-            left += start * self.layouts[0].strides[-1]
             right += start * self.layouts[1].strides[-2]
 
             def columns(panel: Lanes, width: int) -> None:
                 column = panel * self.width
                 source = self.pack(right + column * self.layouts[1].strides[-1], depth, width)
-                self.rows_by_panel(left, source, result + column, first_row, depth, width, start.equals(0))
+                self.rows_by_panel(left, source, result + column, first_row, start, depth, width)
 
             if whole_panels:
                 with function.loop(first_panel, _least(end_panel, whole_panels)) as panel:
@@ -130,23 +133,32 @@ class _Writer:
         panel: tuple[Pointer, int],
         result: Pointer,
         first_row: Lanes,
+        start: Lanes,
         depth: Lanes,
         width: int,
-        is_first: Lanes,
     ) -> None:
         function, padded = self.function, self.padded(width)
         down, across = self.layouts[0].strides[-2:]
 
         def tile(row: Lanes, height: int) -> None:
-            source = left + row * down
+            offsets = [(self.tables[0] + row + at).load() for at in range(height)] if self.tables else []
+            sources = [left + offset for offset in offsets] or [left + row * down + at * down for at in range(height)]
             targets = [result + (row + at) * self.columns for at in range(height)]
             totals = [function.variable(function.constant(0, self.dtype).spread(padded)) for _ in targets]
-            with function.loop(0, depth) as k:
-                vector, column = (panel[0] + k * panel[1]).load(padded), source + k * across
-                for at, total in enumerate(totals):
-                    total.set(vector.intrinsic("fmuladd", (column + at * down).load(), total.get()))
+
+            def multiply(count: int | Lanes, right: Pointer, column: Lanes) -> None:
+                with function.loop(0, count) as k:
+                    vector = (right + k * panel[1]).load(padded)
+                    for source, total in zip(sources, totals, strict=True):
+                        total.set(vector.intrinsic("fmuladd", (source + column + k * across).load(), total.get()))
+
+            if self.tables:
+                with function.loop(0, depth, self.run) as k:
+                    multiply(self.run, panel[0] + k * panel[1], (self.tables[1] + (start + k) // self.run).load())
+            else:
+                multiply(depth, panel[0], start * across)
             if self.depth < self.inner:
-                with function.when(~is_first):
+                with function.when(start > 0):
                     for target, total in zip(targets, totals, strict=True):
                         total.set(total.get() + target.load(width).resize(padded))
             for target, total in zip(targets, totals, strict=True):
