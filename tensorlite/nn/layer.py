@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 from typing import Any, TypeVar, dataclass_transform
 
@@ -37,7 +38,17 @@ class Layer(Module):
 @dataclass_transform(eq_default=False)
 def settings(kind: type[L]) -> type[L]:
     """Give a layer without weights a constructor that takes its annotated attributes."""
-    return dataclasses.dataclass(eq=False, repr=False, match_args=False)(kind)
+    assign = dataclasses.dataclass(eq=False, repr=False, match_args=False)(kind).__init__
+
+    @functools.wraps(assign)
+    def construct(self: L, *args: Any, **kwargs: Any) -> None:
+        for name in kwargs:
+            if (spelling := name.replace("dim", "axis")) != name and spelling in kind.__annotations__:
+                raise TypeError(f"{kind.__name__}() follows NumPy: write {spelling}= for {name}=")
+        assign(self, *args, **kwargs)
+
+    kind.__init__ = construct  # type: ignore[method-assign, assignment]
+    return kind
 
 
 def new_tensor(shape: Shape, fill: float, device: Any, dtype: Any) -> Tensor:

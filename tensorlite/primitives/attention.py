@@ -122,12 +122,13 @@ def _blocks(xp: Any, query: Any, key: Any, bias: Any, seeds: Any, scoring: Scori
         return
     if type(bias) is not int:
         bias = xp.broadcast_to(bias, (*leading, queries, keys))
+    draw: Any = uniform.kernel and uniform.kernel(xp)
     looped = 0
     while looped < len(leading) and math.prod(leading[looped:]) * min(queries, _QUERIES) * keys > _WORKSPACE:
         looped += 1
     for run in pieces(queries, _QUERIES):
         seen = slice(0, min(run.stop, keys) if scoring.causal else keys)
-        ahead = xp.arange(run.start, run.stop)[:, None] < xp.arange(seen.stop)[run.start :]
+        ahead = scoring.causal and xp.arange(run.start, run.stop)[:, None] < xp.arange(run.start, seen.stop)
         for heads in np.ndindex(leading[:looped]):
             rows, columns = (*heads, ..., run, slice(None)), (*heads, ..., seen, slice(None))
             scores = (query[rows] * scoring.scale) @ key[columns].swapaxes(-1, -2)
@@ -137,7 +138,7 @@ def _blocks(xp: Any, query: Any, key: Any, bias: Any, seeds: Any, scoring: Scori
                 xp.copyto(scores[..., run.start :], -math.inf, where=ahead)
             factors = None
             if scoring.dropout:
-                draws = uniform.kernel(xp)(seeds[rows[:-1]], shape=(seen.stop,), dtype=_DRAWS)  # type: ignore[misc]
+                draws = draw(seeds[rows[:-1]], shape=(seen.stop,), dtype=_DRAWS)
                 factors = (draws >= scoring.dropout) * scores.dtype.type(scoring.boost)
             yield rows, columns, _softmax_in_place(xp, scores), factors
 

@@ -76,8 +76,9 @@ def _max_unpool(xp: Any, y: Any, indices: Any, *, extents: Shape) -> Any:
     return out.astype(y.dtype, copy=False)
 
 
-def _max_pool_vjp(xp: Any, g: Sequence[Any], out: Sequence[Any], *, wanted: Any, extents: Shape) -> list[Any]:
-    return [xp.max_unpool(g[0], out[1], extents=extents)]
+def _max_pool_vjp(xp: Any, g: Sequence[Any], out: Sequence[Any], *, live: Any, extents: Shape) -> list[Any]:
+    share = xp.max_unpool(g[0], out[1], extents=extents)
+    return [share if live is None else (share, xp.max_unpool(live[0], out[1], extents=extents))]
 
 
 def _max_unpool_vjp(xp: Any, g: Any, *indices: Any, extents: Shape) -> Any:
@@ -98,6 +99,7 @@ max_pool: Primitive = Primitive(
     vjp=_max_pool_vjp,
     batch=lambda size, batched, x, **params: max_pool(x, **params),
     kernel=lambda xp: partial(_max_pool, xp),
+    support=Support.SELECTS,
     multiple=True,
 )
 """Returns the largest floats, and their flat indices within the last axes, of these `extents`. The first tie wins."""

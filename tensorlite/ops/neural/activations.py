@@ -8,13 +8,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.modes import current
 from tensorlite.core.shortcuts import apply_unary
-from tensorlite.handle.convert import as_dtype, as_value
+from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import exp, expm1, log1p, tanh
 from tensorlite.ops.joining import split
-from tensorlite.ops.neural.arguments import beside, finished, floating, per_channel, widened
+from tensorlite.ops.neural.arguments import beside, finished, floating, in_dtype, per_channel, widened
 from tensorlite.ops.selection import where
 from tensorlite.primitives import pointwise, reductions
 from tensorlite.primitives.special import erf
@@ -88,7 +88,7 @@ def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
     else:
         slope = math.sqrt(2 / math.pi)
         step = tanh(x * (slope + slope * 0.044715 * (x * x)))
-    return beside(x * (0.5 + 0.5 * step), input, input.dtype)
+    return in_dtype(x * (0.5 + 0.5 * step), input.dtype)
 
 
 def sigmoid(input: ArrayLike) -> Tensor:
@@ -140,9 +140,7 @@ def _log_softmax(input: ArrayLike, axis: int) -> Tensor:
 
 def _narrowed(result: Tensor, input: Tensor) -> Tensor:
     """Return to the input's dtype, except under `autocast`, where probabilities stay in float32."""
-    if result.dtype is input.dtype or current().autocast is not None:
-        return result
-    return wrap(as_dtype(value_of(result), input.dtype))
+    return in_dtype(result, input.dtype) if current().autocast is None else result
 
 
 @implements()

@@ -25,7 +25,11 @@ def beside(x: ArrayLike, other: ArrayLike, dtype: DType | None = None) -> Tensor
     """Return `x` as a Tensor, in `dtype` if given. What is no Tensor yet goes to the device of `other`."""
     if not isinstance(x, Tensor):
         x = asarray(x, device=other.device if isinstance(other, Tensor) else None)
-    return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+    return x if dtype is None else in_dtype(x, dtype)
+
+
+def in_dtype(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def floating(input: ArrayLike) -> Tensor:
@@ -49,7 +53,7 @@ def factors(input: ArrayLike, weight: ArrayLike) -> tuple[Tensor, Tensor]:
     """Return an input and a weight, ready to be multiplied."""
     weight = floating(beside(weight, input))
     dtype = product_dtype(weight.dtype)
-    return beside(input, weight, dtype), beside(weight, weight, dtype)
+    return beside(input, weight, dtype), in_dtype(weight, dtype)
 
 
 def shaped(x: ArrayLike, like: Tensor, shape: Shape, what: str) -> Tensor:

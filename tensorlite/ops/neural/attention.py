@@ -12,7 +12,7 @@ from tensorlite.core.value import PRIMITIVES
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.joining import repeat
-from tensorlite.ops.neural.arguments import beside, floating, product_dtype
+from tensorlite.ops.neural.arguments import beside, floating, in_dtype, product_dtype
 from tensorlite.ops.neural.dense import checked_rate
 from tensorlite.ops.random import draw_uniform
 from tensorlite.ops.selection import where
@@ -63,7 +63,7 @@ def as_bias(mask: ArrayLike, like: Tensor, true_hides: bool) -> Tensor:
     if mask.dtype.kind in "iuc":
         raise TypeError(f"an attention mask holds booleans or floats, not {mask.dtype}")
     if mask.dtype.kind != "b":
-        return beside(mask, like, like.dtype)
+        return in_dtype(mask, like.dtype)
     hidden, zero = like.dtype.type(-math.inf), like.dtype.type(0)
     return where(mask, hidden, zero) if true_hides else where(mask, zero, hidden)
 

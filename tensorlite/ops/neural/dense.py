@@ -9,6 +9,7 @@ from tensorlite.ops.creation import arange, as_tensor
 from tensorlite.ops.neural.arguments import beside, factors, finished, floating, in_range
 from tensorlite.ops.random import draw_uniform
 from tensorlite.ops.selection import where
+from tensorlite.ops.shapes import ndim
 from tensorlite.primitives.indexing import gather
 from tensorlite.primitives.shapes import detach
 
@@ -63,7 +64,7 @@ def _dropped(input: ArrayLike, p: float, training: bool, inplace: bool, together
         raise ValueError(f"dropout{together}d takes channels and {together} spatial axes, not shape {x.shape}")
     shape: Shape = (*x.shape[: x.ndim - together], *(1,) * together)
     spared = draw_uniform(shape, device=x.device) >= p
-    return finished(input, where(spared, x * (1 / (1 - p) if p < 1 else 0.0), 0), inplace)
+    return finished(input, where(spared, x * (1 / (1 - p) if p < 1 else 1.0), 0), inplace)
 
 
 def dropout(input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -77,5 +78,5 @@ def dropout1d(input: ArrayLike, p: float = 0.5, training: bool = True, inplace: 
 
 
 def dropout2d(input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Return `dropout` of whole channels of `(batch, channels, height, width)`."""
-    return _dropped(input, p, training, inplace, 2)
+    """Return `dropout` of whole channels of `(batch, channels, height, width)`, or of `(batch, channels, length)`."""
+    return _dropped(input, p, training, inplace, 1 if ndim(input) == 3 else 2)

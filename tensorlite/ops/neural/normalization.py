@@ -14,7 +14,7 @@ from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.creation import as_shape
 from tensorlite.ops.elementwise import maximum, sqrt
-from tensorlite.ops.neural.arguments import Ints, beside, floating, per_channel, shaped, widened
+from tensorlite.ops.neural.arguments import Ints, beside, floating, in_dtype, per_channel, shaped, widened
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_arrays, moveaxis
 from tensorlite.primitives.normalization import standardize
@@ -24,7 +24,7 @@ def _prepared(input: ArrayLike, weight: ArrayLike) -> tuple[Tensor, DType]:
     """Return the input to work on, and the dtype of the result."""
     input = beside(input, weight)
     dtype = floating(input if weight is None else weight).dtype
-    return widened(beside(input, input, dtype)), dtype
+    return widened(in_dtype(input, dtype)), dtype
 
 
 def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> list[Tensor]:
@@ -52,7 +52,7 @@ def layer_norm(
     x = _standardized(x, axes, eps)[0]
     x = x if weight is None else x * shaped(weight, x, shape, "layer_norm's weight")
     x = x if bias is None else x + shaped(bias, x, shape, "layer_norm's bias")
-    return beside(x, x, dtype)
+    return in_dtype(x, dtype)
 
 
 def rms_norm(input: ArrayLike, normalized_shape: Ints, weight: ArrayLike = None, eps: float | None = None) -> Tensor:
@@ -62,7 +62,7 @@ def rms_norm(input: ArrayLike, normalized_shape: Ints, weight: ArrayLike = None,
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
     x = x * (1 / sqrt((x * x).mean(axes, keepdims=True) + eps))
     x = x if weight is None else x * shaped(weight, x, shape, "rms_norm's weight")
-    return beside(x, x, dtype)
+    return in_dtype(x, dtype)
 
 
 def group_norm(
@@ -74,7 +74,7 @@ def group_norm(
         raise ValueError(f"group_norm cannot split the channels of shape {x.shape} into {num_groups} groups")
     grouped = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups * math.prod(x.shape[2:]))
     x = _standardized(grouped, (2,), eps)[0].reshape(x.shape)
-    return beside(_per_channel_affine(x, weight, bias, "group_norm"), x, dtype)
+    return in_dtype(_per_channel_affine(x, weight, bias, "group_norm"), dtype)
 
 
 def batch_norm(
@@ -116,7 +116,7 @@ def batch_norm(
             for running, seen in ((running_mean, mean), (running_var, variance * count / (count - 1))):
                 running = beside(running, x)
                 running[...] = (1 - momentum) * running + momentum * seen.ravel()
-    return beside(moveaxis(x, 1, -1) if channels_last else x, x, dtype)
+    return in_dtype(moveaxis(x, 1, -1) if channels_last else x, dtype)
 
 
 @implements()
@@ -128,7 +128,7 @@ def normalize(input: ArrayLike, p: float = 2.0, axis: Ints = 1, eps: float = 1e-
     else:
         total = (abs(x) ** p).sum(axis, keepdims=True)
         norm = where(total == 0, 0, where(total == 0, 1, total) ** (1 / p))  # A root has no slope at 0.
-    return beside(x / maximum(norm, eps), x, dtype)
+    return in_dtype(x / maximum(norm, eps), dtype)
 
 
 @implements()

@@ -12,7 +12,7 @@ import numpy as np
 from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.neural.arguments import Images, Ints, beside, floating, per_axis, widened
+from tensorlite.ops.neural.arguments import Images, Ints, beside, floating, in_dtype, per_axis, widened
 from tensorlite.ops.selection import take, where
 from tensorlite.primitives.pooling import max_pool, sum_pool
 from tensorlite.primitives.windows import Window
@@ -53,7 +53,7 @@ def _maxima(images: Tensor, window: Window) -> tuple[Tensor, Tensor]:
 def _averages(images: Tensor, window: Window, counts: Sequence[Any]) -> Tensor:
     """Divide each position's sum by the product of its counts along the axes."""
     sums = wrap(sum_pool(value_of(widened(images)), window=window, extents=images.shape[2:]))
-    return beside(sums / beside(reduce(np.multiply.outer, counts), sums, sums.dtype), sums, images.dtype)
+    return in_dtype(sums / beside(reduce(np.multiply.outer, counts), sums, sums.dtype), images.dtype)
 
 
 def _counts(window: Window, extents: Shape, with_padding: bool) -> list[Any]:
