@@ -17,7 +17,7 @@ from tensorlite.autograd.steps import USED_UP, Pass, conjugated
 from tensorlite.core.modes import current
 from tensorlite.core.tape import Node, can_flow
 from tensorlite.core.value import PRIMITIVES, Value
-from tensorlite.primitives.pointwise import bounded, cast
+from tensorlite.primitives.pointwise import bounded, cast, isnan
 
 
 class Seed(NamedTuple):
@@ -80,14 +80,17 @@ def can_look() -> bool:
 def any_nan(gradients: Iterable[Value]) -> bool:
     """Look for a NaN. A program being recorded gets a check that fails if it ever meets one."""
     recording = current().recorder is not None
+    totals: dict[Any, Any] = {}
     for g in gradients:
         xp = PRIMITIVES if recording else g.device.namespace
         total = xp.sum(g if recording else g.data, axes=(*range(g.data.ndim),), keepdims=False)
-        number = g.device.to_host(total.data if recording else total)
+        totals[g.device] = totals[g.device] + total if g.device in totals else total
+    for device, total in totals.items():
+        number = device.to_host(total.data if recording else total)
         if number != number:
             return True
         if recording:
-            bounded(cast(xp.isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
+            bounded(cast(isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
     return False
 
 

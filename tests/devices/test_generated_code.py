@@ -99,7 +99,7 @@ def test_products_are_right_for_any_strides_and_vector_width(shape, dtype, targe
         np.testing.assert_array_equal(product, np.broadcast_to(a @ b, product.shape))
 
 
-@pytest.mark.parametrize("shape", [(1_000_003,), (3, 100_001), (100_001, 3), (701, 523), (67, 5, 1031)])
+@pytest.mark.parametrize("shape", [(1_000_003,), (3, 100_001), (100_001, 3), (701, 523), (67, 5, 1031), (3, 301, 1024)])
 def test_threaded_reductions_match_numpy(shape):
     x = np.random.default_rng(0).integers(-99, 100, shape).astype(np.float64)
     subsets = [axes for count in range(len(shape)) for axes in itertools.combinations(range(len(shape)), count + 1)]

@@ -11,7 +11,7 @@ from tensorlite.core.layout import Layout
 
 _WORK_PER_TASK = 100_000  # Scalar operations. Less is quicker on one core than moved to another.
 _MOST_TASKS = 32
-_BAND_BYTES = 128 * 1024
+_BAND_BYTES = 64 * 1024
 _COSTLY = {"exp": 12, "log": 20, "tanh": 20, "divide": 4, "sqrt": 5, "power": 100, "sin": 80, "cos": 80}
 
 
@@ -99,14 +99,15 @@ def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Ne
     turns = [extents[axis] // (lanes if axis == vector else 1) for axis in order]
     nest.split_axis = next((axis for axis, count in enumerate(turns) if count >= 8), turns.index(max(turns)))
     nest.tasks = max(1, min(wanted, turns[nest.split_axis]) // 2 * 2)
-    # Where a reduced axis is outermost in memory, each task takes a band of it that stays in the cache while the
-    # kept axes pass over it.
-    widest = max(kernel.reads, key=lambda access: access.buffer.size, default=None)
-    outermost = max(axes, key=lambda axis: abs(widest.layout.strides[axis])) if widest else 0
-    if widest and kept and outermost in kernel.reduced and turns[outermost] >= 16:
-        bands = widest.buffer.size * widest.buffer.dtype.itemsize // _BAND_BYTES
+    # When columns are reduced, each task takes a band of rows that stays in the cache while the vector crosses it.
+    if kernel.reduced and kernel.reads and vector is not None and nest.vector_axis not in kernel.reduced:
+        buffer, layout = max(kernel.reads, key=lambda access: access.buffer.size)
+        rows = max(kernel.reduced, key=lambda axis: abs(layout.strides[axis]))
+        bands = min(
+            turns[rows] * abs(layout.strides[rows]) * buffer.dtype.itemsize // _BAND_BYTES, turns[rows] // 8, 512
+        )
         if bands > 1:
-            nest.split_axis, nest.tasks = outermost, min(max(bands, nest.tasks), turns[outermost] // 8, 512) // 2 * 2
+            nest.split_axis, nest.tasks = rows, bands // 2 * 2
     if not nest.has_partial_results:
         return [nest]
 

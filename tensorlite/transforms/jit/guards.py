@@ -13,6 +13,8 @@ Place = tuple[str, tuple[str, int]]
 """How the user's code names something, and the line where it does."""
 
 MISSING = object()
+_FIXED = ("__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "_memory", "cell_contents")
+"""The attributes that are ours to spell out in code, which is quicker than `getattr`."""
 
 
 def key_of(constant: Any) -> Any:
@@ -64,7 +66,12 @@ class Guards:
     def attribute(self, holder: Any, name: str, place: Place) -> Any:
         """Guard an attribute that runs no code when it is read, and return it."""
         then, known = getattr(holder, name, MISSING), self._source
-        self._fact(place, self._is(f"getattr({known(holder)}, {known(name)}, {known(MISSING)})", then))
+        read = (
+            f"{known(holder)}.{name}"
+            if name in _FIXED
+            else f"getattr({known(holder)}, {known(name)}, {known(MISSING)})"
+        )
+        self._fact(place, self._is(read, then))
         return then
 
     def length(self, collection: Collection[Any], place: Place) -> None:
@@ -75,6 +82,21 @@ class Guards:
         names = [f"m{position}" for position in range(len(collection))]
         unpack = f"[{', '.join(names)}] = {self._source(collection)}"
         self._fact(place, *map(self._is, names, collection), first=unpack)
+
+    def keys(self, entries: Mapping[Any, Any], place: Place) -> None:
+        if all(type(key) is str for key in entries):
+            self._fact(place, f"[*{self._source(entries)}] == {self._source([*entries])}")
+        else:
+            self.members(entries.keys(), place)
+
+    def mapping(self, entries: Mapping[Any, Any], place: Place) -> None:
+        """Guard a mapping's keys, their order and their values."""
+        self.keys(entries, place)
+        if type(entries) is dict and all(type(key) is str for key in entries):
+            for name in entries:
+                self.entry(entries, name, place)
+        else:
+            self.members(entries.values(), place)
 
     def content(self, array: np.ndarray, place: Place) -> None:
         self.arrays.append(array)

@@ -152,7 +152,8 @@ class Reach:
                 self._queue.append((module.__getattr__, place))
             else:  # These load some names at first use, and keep them from then on.
                 with warnings.catch_warnings(action="ignore"):
-                    getattr(module, name, None)
+                    if not hasattr(module, name):
+                        return MISSING
         return self._entry(module, vars(module), name, place)
 
     # Attributes
@@ -257,8 +258,7 @@ class Reach:
         if kind is not types.MappingProxyType and not all(map(purity.is_transparent, kind.__mro__)):
             return self._unknown(thing, place)
         if isinstance(thing, purity.MAPPINGS):
-            self.guards.members(thing.keys(), place)
-            self.guards.members(thing.values(), place)
+            self.guards.mapping(thing, place)
             self._queue += [(part, place) for pair in thing.items() for part in pair]
             self._queue.append((thing.default_factory if isinstance(thing, collections.defaultdict) else None, place))
         elif isinstance(thing, (*purity.SEQUENCES, tuple, frozenset)):
@@ -268,7 +268,7 @@ class Reach:
         if purity.needs_watching(kind):
             self._queue.append((self.guards.attribute(thing, "__class__", place), place))
         if hasattr(thing, "__dict__"):
-            self.guards.members(self.guards.attribute(thing, "__dict__", place).keys(), place)
+            self.guards.keys(self.guards.attribute(thing, "__dict__", place), place)
         if hasattr(thing, "__dict__") or _slots(kind):
             self._hold(thing, place)
         return None
