@@ -155,8 +155,8 @@ class Methods(Attributes):
         return FUNCTIONS[np.round](self, decimals, out)
 
     def conj(self) -> Tensor:
-        """Return the complex conjugate."""
-        return FUNCTIONS[np.conjugate](self)
+        """Return the complex conjugate, which for real numbers is this very Tensor."""
+        return FUNCTIONS[np.conjugate if self.dtype.kind == "c" else np.real](self)
 
     def nonzero(self) -> tuple[Tensor, ...]:
         """Return the indices of the elements that are not zero."""

@@ -57,7 +57,9 @@ def as_strided(
     """
     x = as_tensor(x)
     shape, strides = as_shape(x.shape if shape is None else shape), as_shape(x.strides if strides is None else strides)
-    if len(shape) != len(strides) or any(stride % x.itemsize for stride in strides):
+    if len(shape) != len(strides) or any(
+        stride % x.itemsize and size > 1 for size, stride in zip(shape, strides, strict=True)
+    ):
         raise ValueError(f"as_strided needs a multiple of {x.itemsize} bytes for each axis of {shape}, not {strides}")
     if not x.flags.forc:
         raise ValueError("as_strided needs a contiguous array; pass a .copy(), or use sliding_window_view")

@@ -96,6 +96,8 @@ def array(
     device: Any = None,
 ) -> Tensor:
     """Return a Tensor of these values: a copy, unless `copy` says otherwise. Gradients flow through it."""
+    if type(copy) is str:
+        raise ValueError(f"copy is True, False or None, not {copy!r}")
     dtype = None if dtype is None else dtypes.checked(dtype)
     device = None if device is like is None else find_device(_place(device, like))
     order = "K" if order is None or order == "K" else as_order(order, "K")

@@ -125,3 +125,11 @@ def test_files_hold_what_numpy_would_write(tmp_path):
     x.dump(pickled)
     assert np.fromfile(tmp_path / "raw").tolist() == [0, 2, 1, 3]
     assert_same(pickle.loads(pickled.getvalue()), x)
+
+
+@pytest.mark.parametrize("relaid", [lambda a: a.T.copy().T, lambda a: a[::-1, ::-1].copy()[::-1, ::-1]])
+def test_the_last_of_repeated_indices_wins_whatever_their_layout(relaid):
+    x, values = tl.zeros(2), tl.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+    x[relaid(tl.array([[0, 1], [1, 0]]))] = relaid(values)
+    x.sum().backward()
+    assert (x.tolist(), values.grad.tolist()) == ([4, 3], [[0, 0], [1, 1]])

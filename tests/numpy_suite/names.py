@@ -1,6 +1,7 @@
 """What a test module of NumPy's gets when it imports NumPy or pytest."""
 
 import builtins
+import contextlib
 import functools
 import importlib.util
 import types
@@ -54,7 +55,7 @@ def _testing_name(name, original):
     if name == "assert_raises_regex":
         return lambda kind, text, *args, **kwargs: np.testing.assert_raises(kind, *args, **kwargs)
     if name == "requires_memory":
-        return lambda size: pytest.mark.skip(f"it takes {size:.1e} bytes")
+        return lambda free_bytes: pytest.mark.skip(f"it takes {free_bytes:.1e} bytes")
     compares = name.startswith("assert_") and not name.startswith(("assert_raises", "assert_warns", "assert_no_"))
     return _on_ndarrays(original) if compares else original
 
@@ -124,17 +125,17 @@ def _astype_or_numpys(x, *args, astype=tl.Tensor.astype, **kwargs):
     return _unless_refused(lambda: astype(x, *args, **kwargs), lambda: unwrapped(x).astype(*args, **kwargs))
 
 
-def load(path):
-    """Run a test module from where it lies, with its imports of NumPy pointed at tensorlite.
+@contextlib.contextmanager
+def tolerating_dtypes():
+    """Let a refused dtype give an ndarray, so that collection goes on and only the tests that use it stop."""
+    with mock.patch.object(table, "call", _call_or_numpys), mock.patch.object(tl.Tensor, "astype", _astype_or_numpys):
+        yield
 
-    Arrays of a refused dtype that it makes while it loads are ndarrays, so that only the tests that use them stop.
-    """
+
+def load(path):
+    """Run a test module from where it lies, with its imports of NumPy pointed at tensorlite."""
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     module.__builtins__ = {**vars(builtins), "__import__": _import}
-    with (
-        mock.patch.object(table, "call", _call_or_numpys),
-        mock.patch.object(tl.Tensor, "astype", _astype_or_numpys),
-    ):
-        spec.loader.exec_module(module)
+    spec.loader.exec_module(module)
     return module

@@ -21,6 +21,12 @@ def pytest_pycollect_makemodule(module_path, parent):
     return PointedModule.from_parent(parent, path=module_path)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with names.tolerating_dtypes():
+        return (yield)
+
+
 def pytest_itemcollected(item):
     listing = Path(__file__).parent / "left_out" / f"{item.path.stem}.txt"
     for line in listing.read_text().splitlines() if listing.exists() else ():

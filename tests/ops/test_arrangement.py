@@ -10,7 +10,16 @@ from hypothesis import strategies as st
 
 import tensorlite as tl
 import tensorlite.lib
-from tests.rig.oracles import assert_same
+from tests.devices.test_another_device import ANNEX
+from tests.rig.oracles import assert_same, leaves
+from tests.rig.records.arrangement import CASES
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_results_stay_on_the_device_of_the_inputs(case):
+    result = case.call(tl, *(tl.tensor(array, device=ANNEX) for array in case.arrays()))
+    assert_same(result, case.call(tl, *map(tl.tensor, case.arrays())), 4)
+    assert not case.dispatches or all(part.device is ANNEX for part in leaves(result))
 
 
 @st.composite
@@ -105,6 +114,19 @@ def test_questions_about_dtypes_take_tensors_that_need_a_gradient():
     assert tl.common_type(x) is np.float32
     assert (tl.isscalar(x[0]), tl.isscalar(tl.array(1.0))) == (True, False)
     assert tl.array2string(x, separator=",") == "[1.,1.]"
+
+
+@pytest.mark.parametrize("order", "CFK")
+def test_nditer_visits_and_writes_elements_as_numpys_does(order):
+    def script(xp):
+        x, seen = xp.arange(24.0).reshape(2, 3, 4).transpose(1, 2, 0), []
+        with xp.nditer(x, ["multi_index", "c_index"], ["readwrite"], order=order) as elements:
+            for element in elements:
+                seen.append((elements.multi_index, elements.index, float(element)))
+                element[...] = len(seen)
+        return seen, x.tolist(), [float(a * b) for a, b in xp.nditer([x.copy(), xp.arange(2)])]
+
+    assert script(tl) == script(np)
 
 
 def test_broadcast_pairs_up_elements():

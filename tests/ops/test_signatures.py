@@ -59,7 +59,7 @@ def same_default(theirs, ours):
     return ours == theirs or (theirs is None and ours is float)
 
 
-@pytest.mark.parametrize(("theirs", "ours"), functions())
+@pytest.mark.parametrize(("theirs", "ours"), list(functions()))
 def test_a_function_takes_numpys_arguments(theirs, ours):
     assert not list(differences(inspect.signature(theirs), inspect.signature(ours)))
 

@@ -6,6 +6,7 @@ from tensorlite.ops.arrangement import (
     contraction,
     editing,
     grids,
+    iteration,
     kinds,
     layouts,
     mapping,
@@ -18,6 +19,7 @@ from tensorlite.ops.arrangement.choosing import *  # noqa: F403
 from tensorlite.ops.arrangement.contraction import *  # noqa: F403
 from tensorlite.ops.arrangement.editing import *  # noqa: F403
 from tensorlite.ops.arrangement.grids import *  # noqa: F403
+from tensorlite.ops.arrangement.iteration import *  # noqa: F403
 from tensorlite.ops.arrangement.kinds import *  # noqa: F403
 from tensorlite.ops.arrangement.layouts import *  # noqa: F403
 from tensorlite.ops.arrangement.mapping import *  # noqa: F403
@@ -31,6 +33,7 @@ __all__ = [
     *contraction.__all__,
     *editing.__all__,
     *grids.__all__,
+    *iteration.__all__,
     *kinds.__all__,
     *layouts.__all__,
     *mapping.__all__,

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlite.core import dtypes
 from tensorlite.handle.convert import device_of, operands
-from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.arrangement.grids import meshgrid
 from tensorlite.ops.creation import (
     arange,
-    as_tensor,
     asarray,
     linspace,
     on_host,
 )
 from tensorlite.ops.joining import concatenate, stack
 
-__all__ = ["c_", "index_exp", "mgrid", "ndenumerate", "ndindex", "ogrid", "r_", "s_"]
+__all__ = ["c_", "index_exp", "mgrid", "ogrid", "r_", "s_"]
 
-s_, index_exp, ndindex = np.s_, np.index_exp, np.ndindex
+s_, index_exp = np.s_, np.index_exp
 
 
 def _is_count(step: Any) -> bool:
@@ -106,9 +105,3 @@ class Joiner:
 
 
 r_, c_ = Joiner(0, 1, -1), Joiner(-1, 2, 0)
-
-
-def ndenumerate(arr: ArrayLike) -> Iterator[tuple[tuple[int, ...], Tensor]]:
-    """Return an iterator over the index and the value of each element."""
-    arr = as_tensor(arr)
-    return ((index, arr[index]) for index in np.ndindex(arr.shape))

@@ -182,15 +182,11 @@ def einsum_path(*operands: Any, optimize: Any = "greedy", einsum_call: bool = Fa
     return _planned(subscripts, [typical(array.shape) for array in as_tensors(arrays)], optimize)
 
 
-def _conjugated(x: Tensor) -> Tensor:
-    return x.conj() if x.dtype.kind == "c" else x
-
-
 @implements(np.vdot)
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """Return the sum of the products of the conjugates of `a` with `b`, both flattened."""
     a, b = as_tensors((a, b))
-    return _conjugated(ravel(a)) @ ravel(b)
+    return ravel(a).conj() @ ravel(b)
 
 
 def _matvec(matrix: Tensor, vector: Tensor) -> Tensor:
@@ -198,7 +194,7 @@ def _matvec(matrix: Tensor, vector: Tensor) -> Tensor:
 
 
 def _vecmat(vector: Tensor, matrix: Tensor) -> Tensor:
-    return (_conjugated(vector)[..., None, :] @ matrix)[..., 0, :]
+    return (vector.conj()[..., None, :] @ matrix)[..., 0, :]
 
 
 def _vecdot(x: Tensor, y: Tensor) -> Tensor:

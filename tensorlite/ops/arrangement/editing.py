@@ -161,11 +161,14 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     arr, axis = _with_axis(arr, axis)
     size, obj = arr.shape[axis], on_host(obj)
     if isinstance(obj, int | np.integer) and type(obj) is not bool:
-        at = _position(obj, size, size, axis)
-        result = concatenate([arr[along(axis, slice(at))], arr[along(axis, slice(at + 1, None))]], axis)
+        start = _position(obj, size, size, axis)
+        stop = start + 1
+    elif isinstance(obj, slice) and obj.step in (None, 1):
+        start, stop, _ = obj.indices(size)
+        stop = max(start, stop)
     else:
-        result = arr[along(axis, np.delete(np.arange(size), obj))]
-    return _laid_out_like(arr, result)
+        return _laid_out_like(arr, arr[along(axis, np.delete(np.arange(size), obj))])
+    return _laid_out_like(arr, concatenate([arr[along(axis, slice(start))], arr[along(axis, slice(stop, None))]], axis))
 
 
 @implements(np.resize)

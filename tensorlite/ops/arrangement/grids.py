@@ -75,11 +75,13 @@ def geomspace(
     _refuse_zero(start, stop)
     # Turned onto the positive real axis, the ends have logarithms on one branch.
     turn = np.sign(start)
-    result = logspace(np.log10(start / turn), np.log10(stop / turn), num, endpoint) * turn
+    start, stop = start / turn, stop / turn
+    result = logspace(np.log10(start), np.log10(stop), num, endpoint)
     if num > 0:
         result[0] = start
     if num > 1 and endpoint:
         result[-1] = stop
+    result = result * turn
     return moveaxis(result if dtype is None else result.astype(dtype), 0, axis)
 
 

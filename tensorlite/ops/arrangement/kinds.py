@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,11 @@ import numpy as np
 from tensorlite.core.nests import map_leaves
 from tensorlite.core.sizes import Shape
 from tensorlite.core.sizes import broadcast_shapes as broadcast_named_shapes
-from tensorlite.handle.flat import Flat
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import as_shape, as_tensors
-from tensorlite.ops.shapes import broadcast_arrays
+from tensorlite.ops.creation import as_shape
 
 _NUMPYS_OWN = """
     False_ True_ ScalarType little_endian sctypeDict typecodes dtypes generic signedinteger unsignedinteger byte ubyte
@@ -53,10 +50,8 @@ _NAMES |= {name: _reading(name, _values) for name in _ON_VALUES}
 _NAMES |= {name: _reading(name, lambda x: np.empty(0, x.dtype)) for name in _ON_DTYPES}
 globals().update(_NAMES)
 
-__all__ = ["array_repr", "broadcast", "broadcast_shapes", "flatiter", "isscalar"]
+__all__ = ["array_repr", "broadcast_shapes", "isscalar"]
 __all__.extend(_NAMES)
-
-flatiter = Flat
 
 
 @implements(np.array_repr)
@@ -79,36 +74,3 @@ def broadcast_shapes(*args: Any) -> Shape:
     if any(size < 0 for shape in shapes for size in shape):
         raise ValueError(f"negative dimensions are not allowed, as in shapes {shapes}")
     return broadcast_named_shapes(*shapes)
-
-
-class broadcast:
-    """Arrays broadcast together: their common shape, and an iterator over tuples of their elements."""
-
-    def __init__(self, *arrays: ArrayLike) -> None:
-        self.iters = tuple([array.flat for array in broadcast_arrays(*as_tensors(arrays))])
-        self.shape = broadcast_named_shapes(*(each.base.shape for each in self.iters))
-        self.ndim = self.nd = len(self.shape)
-        self.size = math.prod(self.shape)
-        self.numiter = len(arrays)
-
-    def _reachable(self) -> Sequence[Any]:
-        """Return what `jit` has to watch."""
-        return self.iters
-
-    @property
-    def index(self) -> int:
-        """The flat position of the next tuple."""
-        return self.iters[0].index if self.iters else 0
-
-    def __iter__(self) -> broadcast:
-        return self
-
-    def __next__(self) -> tuple[Tensor, ...]:
-        if not self.iters:
-            raise StopIteration
-        return tuple([next(each) for each in self.iters])
-
-    def reset(self) -> None:
-        """Start the iteration again."""
-        for each in self.iters:
-            each.index = 0

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Shape, broadcast_shapes
-from tensorlite.handle.convert import holds_tensors
+from tensorlite.handle.convert import device_of, holds_tensors
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.creation import (
@@ -37,15 +37,15 @@ Core = tuple[str, ...]
 _CORES = r"\((\w+(,\w+)*)?\)(,\((\w+(,\w+)*)?\))*"
 
 
-def _collected(results: Sequence[Any], shape: Shape, dtype: Any = None) -> Tensor:
+def _collected(results: Sequence[Any], shape: Shape, device: Any, dtype: Any = None) -> Tensor:
     """Return the results of a loop over `shape` as one array, by default in the dtype of the first."""
-    joined = array(results, as_tensor(results[0]).dtype if dtype is None else dtype)
+    joined = array(results, as_tensor(results[0]).dtype if dtype is None else dtype, device=device)
     return reshape(joined, shape + joined.shape[1:])
 
 
 def _kept(result: Any) -> Any:
     """Return a result in a form that later calls cannot change, as they could a buffer that they reuse."""
-    return result if type(result) in NUMBERS else array(result)
+    return result if type(result) in NUMBERS or isinstance(result, np.generic) else array(result)
 
 
 @implements(np.apply_along_axis)
@@ -57,7 +57,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *arg
     loop = lines.shape[:-1]
     if 0 in loop:
         raise ValueError(f"apply_along_axis finds no line along axis {axis} of shape {arr.shape}")
-    result = _collected([_kept(func1d(lines[index], *args, **kwargs)) for index in np.ndindex(loop)], loop)
+    result = _collected([_kept(func1d(lines[index], *args, **kwargs)) for index in np.ndindex(loop)], loop, arr.device)
     added = result.ndim - len(loop)
     return moveaxis(result, range(len(loop), result.ndim), range(axis, axis + added))
 
@@ -172,22 +172,24 @@ class vectorize:
             given.update(zip(arrays, elements, strict=True))
             result = function(*(given[at] for at in range(len(args))), **{key: given[key] for key in kwargs})
             rows.append([_kept(part) for part in (result if isinstance(result, tuple) else [result])])
-        outputs = self._gathered(rows, loop, sizes) if rows else self._empty(loop, sizes)
+        device = device_of([*args, *kwargs.values()])
+        outputs = self._gathered(rows, loop, sizes, device) if rows else self._empty(loop, sizes, device)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _gathered(self, rows: list[list[Any]], loop: Shape, sizes: dict[str, int]) -> list[Tensor]:
+    def _gathered(self, rows: list[list[Any]], loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
         cores = self._cores[1] if self._cores else [()] * len(self.otypes or rows[0])
         if any(len(row) != len(cores) for row in rows):
             raise ValueError(f"vectorize expects {len(cores)} results from each call")
         columns = zip(zip(*rows, strict=True), self.otypes or [None] * len(cores), strict=True)
-        outputs = [_collected(column, loop, dtype) for column, dtype in columns]
+        outputs = [_collected(column, loop, device, dtype) for column, dtype in columns]
         for output, core in zip(outputs, cores, strict=True):
             if _note_sizes(sizes, output.shape, core) != loop:
                 raise ValueError(f"a call returned shape {output.shape[len(loop) :]}, which needs a fitting signature")
         return outputs
 
-    def _empty(self, loop: Shape, sizes: dict[str, int]) -> list[Tensor]:
+    def _empty(self, loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
         cores = self._cores[1] if self._cores else [()] * len(self.otypes or ())
         if not self.otypes or any(name not in sizes for core in cores for name in core):
             raise ValueError("with no element to try, vectorize needs otypes, and output axes that the inputs have")
-        return [zeros((*loop, *map(sizes.get, core)), dtype) for core, dtype in zip(cores, self.otypes, strict=True)]
+        shapes = [(*loop, *map(sizes.get, core)) for core in cores]
+        return [zeros(shape, dtype, device=device) for shape, dtype in zip(shapes, self.otypes, strict=True)]

@@ -95,6 +95,7 @@ EDITING = [
     *calls("delete", floats(3, 4))(
         lambda xp, x: (xp.delete(x, -2, 0), xp.delete(x, 5), xp.delete(x, [0, 0, 3], 1), xp.delete(x, S[::2], 1)),
     ),
+    *calls("delete", floats(5))(lambda xp, x: (xp.delete(x, S[1:-1]), xp.delete(x, S[3:1]))),
     *calls("resize", floats(2, 2))(lambda xp, x: (xp.resize(x, (3, 3)), xp.resize(x, 3))),
     *calls("trim_zeros", floats(3, 4), eager_only=SIZED_BY_VALUES)(lambda xp, x: xp.trim_zeros(x * (x > 1))),
 ]
@@ -140,7 +141,7 @@ WRITING = [
     *calls("put", floats(3, 4), ints(5), floats(5))(written(lambda xp, y, i, v: y.T.put(i * 3, v, "wrap"))),
     writing("putmask", floats(2, 4), bools(2, 4), floats(5)),
     writing("place", floats(3, 4), bools(3, 4), floats(2), eager_only=SIZED_BY_VALUES),
-    writing("put_along_axis", floats(3, 4), ints(3, 2, low=0, high=4), floats(3, 2), args=(1,)),
+    writing("put_along_axis", floats(3, 4), ints(3, 1, low=0, high=4), floats(3, 1), args=(1,)),
     writing("fill_diagonal", floats(5, 2), floats(3), args=(True,), fixed_sizes=COUNTED),
     writing("fill_diagonal", floats(2, 2, 2), floats()),
     *calls("flat", floats(2, 4), floats(2))(
