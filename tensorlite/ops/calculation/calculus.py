@@ -50,19 +50,22 @@ def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
         raise ValueError(f"a gradient of edge order {edge_order} needs {edge_order + 1} points, not {f.shape[0]}")
     if ndim(spacing) == 0:
         inner = (f[2:] - f[:-2]) / (2.0 * spacing)
-        first_step = second_step = previous_step = last_step = spacing * 1.0
+        outer_steps: list[Any] = [1.0] * 4
+        unit = spacing
     else:
         if not same(spacing.shape, f.shape[:1]):
             raise ValueError(f"coordinates of shape {spacing.shape} do not fit an axis of length {f.shape[0]}")
         steps = diff(floating(spacing)).reshape(-1, *(1,) * (f.ndim - 1))
         inner = _parabola_slope(f, steps[:-1], steps[1:], 0)
-        first_step, second_step, previous_step, last_step = steps[:1], steps[1:2], steps[-2:-1], steps[-1:]
+        outer_steps = [steps[:1], steps[1:2], steps[-2:-1], steps[-1:]]
+        unit = 1.0
+    first_step, second_step, previous_step, last_step = outer_steps
     if edge_order == 1:
         first, last = (f[1:2] - f[:1]) / first_step, (f[-1:] - f[-2:-1]) / last_step
     else:
         first = _parabola_slope(f[:3], first_step, second_step, -first_step)
         last = _parabola_slope(f[-3:], previous_step, last_step, last_step)
-    return concatenate([first, inner, last]).astype(f.dtype, copy=False)
+    return concatenate([first / unit, inner, last / unit]).astype(f.dtype, copy=False)
 
 
 @implements(np.gradient)

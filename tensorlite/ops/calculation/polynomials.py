@@ -18,22 +18,14 @@ from tensorlite.ops.joining import concatenate, stack
 from tensorlite.ops.shapes import atleast_1d
 
 __all__ = [
-    "poly",
-    "poly1d",
-    "polyadd",
-    "polyder",
-    "polydiv",
-    "polyfit",
-    "polyint",
-    "polymul",
-    "polysub",
-    "polyval",
-    "roots",
-]
-
+    "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots",
+]  # fmt: skip
 
 poly1d = np.poly1d
-"""NumPy's class calls the functions below, so it holds Tensors and carries their gradients."""
+"""NumPy's class calls the functions below, so it holds Tensors and carries their gradients.
+
+It drops leading coefficients that are exactly 0, which then get none: `polyval` keeps them.
+"""
 
 
 def _keeping_poly1d(function: F) -> F:
@@ -56,8 +48,8 @@ def _padded(a1: ArrayLike, a2: ArrayLike) -> list[Tensor]:
 
 
 def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
-    """Drop the leading coefficients that are zero, but keep one."""
-    if len(p) < 2 or not abs(p[0]) <= tolerance:
+    """Drop the leading coefficients that are zero, but keep one, or all if they would lose their gradients."""
+    if p.requires_grad or len(p) < 2 or not abs(p[0]) <= tolerance:
         return p
     significant = ~(abs(p) <= tolerance)
     return p[int(significant.argmax()) :] if significant.any() else p[-1:]
@@ -93,7 +85,7 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
 @implements(np.polymul)
 @_keeping_poly1d
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
-    """Return the product of two polynomials, each without its leading zeros."""
+    """Return the product of two polynomials, each without its leading zeros unless it needs a gradient."""
     factors = atleast_1d(*together(a1, a2))
     if any(p.ndim > 1 for p in factors):
         raise ValueError(f"a polynomial is a vector, but the shapes are {[p.shape for p in factors]}")
@@ -111,7 +103,7 @@ def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Tensor, Tensor]:
     for at in range(len(u) - len(v) + 1):
         quotient[at] = factor = (1.0 / v[0]) * rest[at]
         rest[at : at + len(v)] -= factor * v
-    return quotient, _trimmed(rest, 1e-8)
+    return quotient, _trimmed(rest[-max(len(v) - 1, 1) :] if rest.requires_grad else rest, 1e-8)
 
 
 def _order(m: Any) -> int:
@@ -172,8 +164,8 @@ def roots(p: ArrayLike) -> Tensor:
     p = floating(_trimmed(p))
     if len(p) < 2:
         return zeros(0, device=p.device)
-    # Trailing zeros are exact roots, which a gradient still moves: only the whole matrix shows how.
-    core = p if p.requires_grad else _trimmed(p[::-1])[::-1]
+    refuse(p[0] == 0, "roots has no gradient at a first coefficient of 0, which adds a root as it moves; slice it off")
+    core = _trimmed(p[::-1])[::-1]  # Each trailing zero is an exact root.
     at_zero = zeros(len(p) - len(core), p.real.dtype, device=p.device)
     if len(core) == 1:
         return at_zero

@@ -144,8 +144,9 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Tensor:
         raise TypeError("digitize needs real numbers, not complex ones")
     if bins.ndim != 1:
         raise ValueError(f"digitize needs a vector of edges, not shape {bins.shape}")
-    falling = (bins[1:] < bins[:-1]).any()
-    refuse(falling & (bins[1:] > bins[:-1]).any(), "bins must be monotonically increasing or decreasing")
+    up, down, changes = bins[1:] > bins[:-1], bins[1:] < bins[:-1], bins[1:] != bins[:-1]
+    falling = (changes & ~up & (changes.cumsum() == 1)).any()  # The first change sets the direction.
+    refuse(where(falling, up, down), "bins must be monotonically increasing or decreasing")
     found = searchsorted(where(falling, bins[::-1], bins), x, "left" if right else "right")
     return fresh(where(falling, bins.shape[0] - found, found))
 

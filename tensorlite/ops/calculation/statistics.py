@@ -89,9 +89,8 @@ def average(
     if weights is None:
         a = as_tensor(a)
         result = a.mean(axis, keepdims=keepdims)
-        if not returned:
-            return result
-        return result, fresh(full_like(result, a.size // result.size))
+        count = a.size // result.size
+        return (result, fresh(full_like(result, count))) if returned else result
     a, weights = together(a, weights)
     weights = spread_weights(weights, a, axis)
     dtype = np.result_type(a.dtype, weights.dtype, *([np.float64] if a.dtype.kind in "biu" else []))

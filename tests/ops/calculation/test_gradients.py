@@ -84,6 +84,13 @@ def test_a_polynomial_object_carries_gradients():
     assert slopes(area, [1, 2, 3]) == pytest.approx([8 / 3, 2, 2])
 
 
+def test_leading_zeros_keep_their_gradients():
+    assert slopes(lambda p: tl.polyval(tl.polymul(p, [1, 1]), 2), [0, 0, 1]) == [12, 6, 3]
+    assert slopes(lambda p: tl.polyval(tl.polydiv(p, [1, 0, 0])[1], 2), [1, 0, 1]) == [0, 2, 1]
+    with pytest.raises(ValueError, match="first coefficient of 0"):
+        slopes(tl.roots, [0, 1, 2])
+
+
 def test_a_root_at_zero_moves_with_the_last_coefficient():
     x = np.array([1.0, -3.0, 0.0])
     assert_gradient(tl.grad(lambda p: tl.roots(p).real.min())(x), lambda p: np.roots(p).real.min(), x)
