@@ -117,6 +117,7 @@ def test_vectors_of_repeated_values_give_nan(f, a):
         lambda xp, a: xp.log(xp.linalg.eigvalsh((a + a.T) / 2)).sum(),
         lambda xp, a: (xp.linalg.eigh((a + a.T) / 2).eigenvalues ** 3).sum(),
         lambda xp, a: (xp.linalg.svd(a).S ** 3).sum() + xp.linalg.norm(a, "nuc"),
+        lambda xp, a: mix(xp, xp.linalg.pinv(a, 1e-8)),
         lambda xp, a: (xp.linalg.eigvals(a) ** 2).sum().real,
         lambda xp, a: mix(xp, xp.linalg.pinv(a)) + mix(xp, xp.linalg.lstsq(a, a[0])[0]),
     ],

@@ -107,7 +107,7 @@ def _peak(x: Tensor, axis: Axis) -> Tensor:
 def softmax(x: ArrayLike, axis: Axis = None) -> Tensor:
     """Return `exp(x)`, scaled to sum to 1 along `axis`, or in all."""
     x = as_tensor(x)
-    weights = exp(x - _peak(x, axis))
+    weights = exp(x - x.detach().real.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
 
 

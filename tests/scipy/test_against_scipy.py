@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import pickle
 import subprocess
 import sys
 
@@ -191,6 +192,11 @@ def test_a_frozen_distribution_follows_its_parameters_under_jit():
         assert_same(compiled(tl.ones(2)), scipy.stats.norm(plain(loc), 2).logpdf(np.ones(2)), 4)
 
 
+def test_a_frozen_distribution_pickles():
+    frozen = stats.gamma(tl.tensor(2.0), scale=3)
+    assert_same(pickle.loads(pickle.dumps(frozen)).cdf(1), frozen.cdf(1))
+
+
 def test_a_censored_likelihood_differentiates_in_shape_and_scale():
     def likelihood(module, p):
         lifetime = module.gamma(p[0], scale=p[1])
@@ -230,6 +236,14 @@ def test_other_names_run_in_scipy_and_raise_where_a_gradient_would_be_lost(call)
     assert_same(call(tl.scipy, tl.tensor(x)), call(scipy, x))
     with pytest.raises(NotImplementedError, match=r"scipy\..* has no gradient"):
         mix(tl, call(tl.scipy, tl.tensor(x, requires_grad=True)))
+
+
+@pytest.mark.parametrize("ours", [special, linalg, signal, stats], ids=lambda module: module.__name__)
+def test_no_import_of_ours_hides_one_of_scipys_names(ours):
+    theirs = importlib.import_module(ours.__name__.removeprefix("tensorlite."))
+    for name in set(vars(ours)) & set(theirs.__all__):
+        found = getattr(ours, name)
+        assert str(getattr(found, "__module__", None) or found.__name__).startswith(("tensorlite.scipy", "scipy")), name
 
 
 def test_a_forwarded_subpackage_can_be_imported():

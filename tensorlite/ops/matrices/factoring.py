@@ -54,8 +54,7 @@ def slogdet(a: ArrayLike) -> SlogdetResult:
 @implements(np.linalg.cholesky)
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Tensor:
     """Return the triangular factor of a positive definite matrix. A symmetric matrix gets a symmetric gradient."""
-    a = matrices("cholesky", a)
-    return run(factorizations.cholesky, a.mT).mT if upper else run(factorizations.cholesky, a)
+    return run(factorizations.cholesky, matrices("cholesky", a), upper=bool(upper))
 
 
 @implements(np.linalg.qr)

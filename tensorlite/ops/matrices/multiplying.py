@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,10 @@ def matrix_power(a: ArrayLike, n: int) -> Tensor:
     n = operator.index(n)
     if n == 0:
         return copy(shapes.broadcast_to(eye(a.shape[-1], dtype=a.dtype, device=a.device), a.shape), "C")
-    result = base = inv(a) if n < 0 else a
-    for bit in f"{abs(n):b}"[1:]:
-        result = result @ result @ base if bit == "1" else result @ result
-    return result
+    squares = [inv(a) if n < 0 else a]
+    while len(squares) < n.bit_length():
+        squares.append(squares[-1] @ squares[-1])
+    return reduce(operator.matmul, [square for bit, square in enumerate(squares) if abs(n) >> bit & 1])
 
 
 def _cheapest_splits(sizes: Sequence[int]) -> dict[tuple[int, int], int]:

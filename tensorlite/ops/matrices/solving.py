@@ -71,7 +71,12 @@ def _truncated_inverse(a: Tensor, cutoff: ArrayLike) -> Tensor:
     u, s, vh = svd(a, full_matrices=False)
     kept = s > asarray(cutoff, device=a.device)[..., None] * s[..., :1]
     left, right = where(kept[..., None, :], u, 0), where(kept[..., None], vh, 0)
-    return adjoint(right) @ (adjoint(left) / where(kept, s, 1)[..., None])
+    inverse = adjoint(right) @ (adjoint(left) / where(kept, s, 1)[..., None])
+    if np.ndim(cutoff) or isinstance(cutoff, Tensor):
+        return inverse
+    # Where nothing but rounding is dropped after all, the rule at constant rank also serves repeated values.
+    whole = (kept | (s <= 8 * _rounding(a) * s[..., :1])).all(-1)
+    return where(whole[..., None, None], run(solves.pinv, a, cutoff=float(cutoff)), inverse)
 
 
 def mirrored(a: Tensor, flip: Any = adjoint) -> Tensor:

@@ -32,7 +32,9 @@ def _unless_deficient(xp: Any, upper: Any, x: Any) -> Any:
     return algebra.unless(xp, xp.sum(lost, axes=(lost.ndim - 2, lost.ndim - 1), keepdims=True), x)
 
 
-def _cholesky_vjp(xp: Any, g: Any, a: Any, out: Any) -> Any:
+def _cholesky_vjp(xp: Any, g: Any, a: Any, out: Any, *, upper: bool) -> Any:
+    if upper:
+        return _cholesky_vjp(xp, g.mT, a.mT, out.mT, upper=False).mT
     inner = triangle(xp, xp.matmul(out.mT, triangle(xp, g, lower=True)), lower=True)
     inner = xp.where(algebra.on_diagonal(xp, inner), 0.5 * inner, inner)
     half = xp.solve_triangular(out.mT, inner, lower=False, unit=False)
@@ -40,7 +42,7 @@ def _cholesky_vjp(xp: Any, g: Any, a: Any, out: Any) -> Any:
 
 
 cholesky = stacked("cholesky", "a", algebra.like_last, [_cholesky_vjp], lambda xp: xp.linalg.cholesky)
-"""Returns the lower factor, and reads the lower triangle."""
+"""Reads the triangle of `a` in which the factor lies."""
 
 
 def _qr_shapes(a: Spec, *, complete: bool) -> tuple[Spec, Spec]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import and_
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ class Distribution:
         if name.startswith("_"):
             raise AttributeError(name)
         return forwarded(getattr(self.in_scipy(), name), f"scipy.stats.{self.name}.{name}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve_name, (f"tensorlite.scipy.stats:{self.name}",)
 
     def __repr__(self) -> str:
         return f"tensorlite.scipy.stats.{self.name}"

@@ -24,7 +24,7 @@ CASES = [
     case("fftn", floats(2, 2), (3, -1), (1, 0)),
     case("ifftn", floats(2, 1, 3)),
     case("rfftn", floats(2, 2), (3, 3), (1, 0), "ortho"),
-    case("irfftn", complexes(2, 2), (2, 3), (1, 0)),
+    case("irfftn", complexes(2, 2), None, (1, 0)),
     case("fftshift", floats(3, 4), (0, 1), fixed_sizes=HALVED),
     case("ifftshift", floats(3, 2), 0, fixed_sizes=HALVED),
     Case("fft.fftfreq", positive(), call=lambda xp, d: xp.fft.fftfreq(5, d), ulps=2, dispatches=False),

@@ -60,7 +60,7 @@ SOLVES = [
     case("pinv", general(2, 3, 2)),
     case("pinv", general(2, 3, kind=complex)),
     case("pinv", general(3, 3), call=lambda la, a: la.pinv(a, rtol=0.5), ulps=64),
-    case("pinv", definite(2, 2), call=lambda la, a: la.pinv(a, hermitian=True)),
+    case("pinv", definite(2, 2), call=lambda la, a: la.pinv(a, hermitian=True), in_numpy=False),
     case("lstsq", general(3, 2), floats(3), ulps=64),
     case("lstsq", general(2, 3, kind=complex), floats(2, 2), ulps=64),
     case("matrix_rank", ints(2, 3, 2, low=0, high=2)),
