@@ -155,6 +155,7 @@ def test_repeated_values_do_no_harm_if_their_vectors_are_left_out(f):
     assert_same(compiled_call(gradient, tl.tensor(a)), gradient(a), 64)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("f", [la.det, la.inv, tl.fft.fft2])
 def test_a_matrix_whose_result_is_left_out_gets_no_gradient_whatever_it_holds(f):
     stack = np.array([np.eye(2), np.full((2, 2), np.nan)])
@@ -200,6 +201,12 @@ def test_a_singular_matrix_raises_eagerly_and_compiled(f):
     for each in (f, compiled):
         with pytest.raises(np.linalg.LinAlgError):
             each(tl.zeros((2, 2)))
+
+
+@pytest.mark.parametrize("f", [la.svd, la.pinv, lambda a: la.lstsq(a, a[1]), tl.grad(lambda a: la.norm(a, "nuc"))])
+def test_singular_vectors_of_an_infinite_matrix_raise_rather_than_hang(f):
+    with pytest.raises(np.linalg.LinAlgError):
+        f(np.array([[np.inf, 1, 2], [3, 4, 5], [6, 7, 9]]))
 
 
 def test_integers_become_doubles_and_halves_are_refused():

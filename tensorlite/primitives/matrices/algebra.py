@@ -179,3 +179,10 @@ def gradients(xp: Any, g: Sequence[Any], out: Sequence[Any]) -> list[Any]:
     return [
         xp.where(False, xp.detach(x), 0) if each is None else conj(xp, each) for each, x in zip(g, out, strict=True)
     ]
+
+
+def fit_for_svd(xp: Any, a: Any) -> Any:
+    """Return a kernel's raw operand if it is finite. Given an infinity, LAPACK may search for vectors forever."""
+    if not xp.isfinite(a).all():
+        raise np.linalg.LinAlgError("SVD did not converge, as the matrix holds NaN or an infinity")
+    return a

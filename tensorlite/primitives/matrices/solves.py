@@ -11,6 +11,7 @@ from tensorlite.core.value import Spec
 from tensorlite.primitives.matrices.algebra import (
     adjoint,
     conj,
+    fit_for_svd,
     like_last,
     product,
     scipy_linalg,
@@ -80,12 +81,13 @@ pinv = stacked(
     "a",
     lambda a, cutoff: Spec((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
     [_pinv_vjp],
-    lambda xp: lambda a, cutoff: xp.linalg.pinv(a, cutoff),
+    lambda xp: lambda a, cutoff: xp.linalg.pinv(fit_for_svd(xp, a), cutoff),
 )
 """Takes singular values up to `cutoff` times the largest for 0. Its rule holds if those are mere rounding."""
 
 
 def _least_squares(xp: Any, a: Any, b: Any, cutoff: float) -> Any:
+    a = fit_for_svd(xp, a)
     if a.ndim == 2 == b.ndim:
         return xp.linalg.lstsq(a, b, cutoff)[0]
     u, s, vh = xp.linalg.svd(a, full_matrices=False)

@@ -197,7 +197,7 @@ svd = stacked(
     "a",
     _svd_shapes,
     _svd_vjp,
-    lambda xp: lambda a, full: xp.linalg.svd(a, full),
+    lambda xp: lambda a, full: xp.linalg.svd(algebra.fit_for_svd(xp, a), full),
     multiple=True,
     support=Support.SELECTS,
 )
