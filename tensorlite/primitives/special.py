@@ -49,6 +49,10 @@ def _by_differences(xp: Any, g: Any, name: str, operands: Sequence[Any], at: int
     return g * xp.cast((45 * across(1) - 9 * across(2) + across(3)) / (60 * step), dtype=g.dtype)
 
 
+def _flat(xp: Any, g: Any) -> Any:
+    return xp.where(False, g, 0)
+
+
 def _real_part(xp: Any, x: Any) -> Any:
     return xp.real(x) if x.dtype.kind == "c" else x
 
@@ -150,7 +154,7 @@ _ufunc("gamma", "x", lambda xp, g, x, out: g * (out * xp.psi(x)))
 _ufunc("rgamma", "x", lambda xp, g, x, out: -g * (out * xp.psi(x)))
 _ufunc("gammaln", "x", lambda xp, g, x: g * xp.psi(x))
 _ufunc("loggamma", "x", lambda xp, g, x: g * xp.psi(x))
-_ufunc("gammasgn", "x", lambda xp, g: xp.where(False, g, 0))
+_ufunc("gammasgn", "x", _flat)
 _ufunc("psi", "x", lambda xp, g, x: g * xp.polygamma(x, order=1))
 _ufunc(
     "poch",
@@ -218,6 +222,11 @@ def _bessel(name: str, below: float, above: float, of_factor: Rule | None = None
     def of_order(order: int) -> Rule:
         return lambda xp, g, x, out: vjp(xp, g, xp.cast(order, dtype=x.dtype), x, out)
 
+    def of_whole_order(xp: Any, g: Any, n: Any, x: Any, out: Any) -> Any:
+        return vjp(xp, g, xp.trunc(xp.cast(n, dtype=x.dtype)), x, out)
+
+    if name in ("yv", "kv"):
+        _ufunc(name.replace("v", "n"), "n x", _flat, of_whole_order)
     for order in (0, 1):
         _ufunc(name.replace("v", str(order)), "x", of_order(order))
 

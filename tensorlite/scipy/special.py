@@ -55,10 +55,6 @@ def _ufunc(name: str, compute: Callable[..., Value] | None = None) -> Callable[.
     return function
 
 
-def _of_whole_order(family: str) -> Callable[..., Value]:
-    return lambda n, x: SPECIAL[family](pointwise.trunc(as_dtype(n, x.dtype)), x)
-
-
 erf, erfc, erfcx, erfi, erfinv, erfcinv = map(_ufunc, ["erf", "erfc", "erfcx", "erfi", "erfinv", "erfcinv"])
 ndtr, log_ndtr, ndtri, stdtr = map(_ufunc, ["ndtr", "log_ndtr", "ndtri", "stdtr"])
 gamma, rgamma, gammaln, loggamma, gammasgn = map(_ufunc, ["gamma", "rgamma", "gammaln", "loggamma", "gammasgn"])
@@ -73,7 +69,7 @@ log1p, expm1 = _ufunc("log1p", pointwise.log1p), _ufunc("expm1", pointwise.expm1
 j0, j1, jv, y0, y1, yv = map(_ufunc, ["j0", "j1", "jv", "y0", "y1", "yv"])
 i0, i1, iv, k0, k1, kv = map(_ufunc, ["i0", "i1", "iv", "k0", "k1", "kv"])
 i0e, i1e, ive, k0e, k1e, kve = map(_ufunc, ["i0e", "i1e", "ive", "k0e", "k1e", "kve"])
-jn, yn, kn = jv, _ufunc("yn", _of_whole_order("yv")), _ufunc("kn", _of_whole_order("kv"))
+jn, yn, kn = jv, _ufunc("yn"), _ufunc("kn")
 
 
 def _floating(x: ArrayLike) -> Tensor:

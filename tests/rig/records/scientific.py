@@ -65,7 +65,7 @@ SPECIAL = [
         floats(3, 2),
         positive(2),
         call=lambda sp, a, b: sp.logsumexp(a, 0, -b, True, True),
-        dispatches=False,
+        in_numpy=False,
     ),
 ]
 
