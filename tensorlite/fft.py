@@ -198,17 +198,17 @@ def ifftshift(x: ArrayLike, axes: Axis = None) -> Tensor:
     return _half_turn(x, axes, -1)
 
 
-def _frequencies(cycles: np.ndarray, n: int, d: ArrayLike, device: Any) -> Tensor:
+def _frequencies(cycles: np.ndarray, n: int, d: ArrayLike, device: Any, dtype: Any) -> Tensor:
     if not isinstance(n, int | np.integer):
         raise ValueError(f"n should be an integer, not {type(n).__name__}")
-    return asarray(cycles, device=device or device_of([d])) * (1.0 / (n * d))
+    return asarray(asarray(cycles, device=device or device_of([d])) * (1.0 / (n * d)), dtype)
 
 
-def fftfreq(n: int, d: ArrayLike = 1.0, device: Any = None) -> Tensor:
+def fftfreq(n: int, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Tensor:
     """Return the frequencies of `fft` for `n` points that are `d` apart."""
-    return _frequencies(np.fft.ifftshift(np.arange(n) - n // 2), n, d, device)
+    return _frequencies(np.fft.ifftshift(np.arange(n) - n // 2), n, d, device, dtype)
 
 
-def rfftfreq(n: int, d: ArrayLike = 1.0, device: Any = None) -> Tensor:
+def rfftfreq(n: int, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Tensor:
     """Return the frequencies of `rfft` for `n` points that are `d` apart."""
-    return _frequencies(np.arange(n // 2 + 1), n, d, device)
+    return _frequencies(np.arange(n // 2 + 1), n, d, device, dtype)

@@ -25,7 +25,13 @@ def test_every_name_has_numpys_signature(part):
     ours, theirs = getattr(tl, part), getattr(np, part)
     assert sorted(ours.__all__) == sorted(theirs.__all__)
     for name in set(ours.__all__) - {"LinAlgError"}:
-        assert parameters(getattr(ours, name)) == parameters(getattr(theirs, name)), name
+        of_the_array_api = [("dtype", inspect.Parameter.KEYWORD_ONLY, None)] if name.endswith("freq") else []
+        assert parameters(getattr(ours, name)) == parameters(getattr(theirs, name)) + of_the_array_api, name
+
+
+@pytest.mark.parametrize("name", ["fftfreq", "rfftfreq"])
+def test_frequencies_take_a_dtype(name):
+    assert_same(getattr(tl.fft, name)(5, dtype=np.float32), getattr(np.fft, name)(5).astype(np.float32))
 
 
 def test_numpys_functions_dispatch_in_a_fresh_process_without_scipy():
