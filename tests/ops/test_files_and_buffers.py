@@ -59,6 +59,10 @@ def test_jit_reads_a_file_at_each_call(tmp_path):
     assert shifted(tl.zeros(1)).tolist() == [2]
 
 
+def test_fromstring_reads_text():
+    assert_same(tl.fromstring("1, 2", tl.int8, sep=","), np.array([1, 2], np.int8))
+
+
 def test_frombuffer_shares_memory():
     memory = bytearray(3)
     tl.frombuffer(memory, tl.uint8)[1] = 7

@@ -1,4 +1,4 @@
-"""Tensors over memory that belongs to something else."""
+"""Tensors from memory that belongs to something else."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 from tensorlite.core.modes import current
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import Tensor
-from tensorlite.ops.creation import asarray
+from tensorlite.ops.creation import array, asarray
 
-__all__ = ["from_dlpack", "frombuffer"]
+__all__ = ["from_dlpack", "frombuffer", "fromstring"]
 
 
 @implements(np.frombuffer)
@@ -19,6 +19,12 @@ def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0
     """Return a vector that shares the memory of an object such as a `bytearray`."""
     _note_foreign_memory("frombuffer")
     return asarray(np.frombuffer(buffer, dtype, count, offset))
+
+
+@implements(np.fromstring)
+def fromstring(string: str | bytes, dtype: Any = float, count: int = -1, *, sep: str, like: Any = None) -> Tensor:
+    """Return the vector of the numbers that `sep` separates in a text."""
+    return array(np.fromstring(string, dtype, count, sep=sep))
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Records for random draws."""
+"""Records for random draws, and for the functions that other records reach only as methods."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ import tensorlite as tl
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import wrap
 from tensorlite.primitives.random import STEP, uniform
-from tests.rig.case import Case, ints
+from tests.rig.case import Case, floats, ints
 
 
 def scrambled(bits):
@@ -22,4 +22,18 @@ def counter_based(xp, keys):
     return (scrambled(scrambled(keys)[:, None] + np.arange(4, dtype=np.uint64) * STEP) >> 11) / 2**53
 
 
-CASES = [Case("uniform", ints(3), call=counter_based, in_numpy=False)]
+def rearranged(xp, x):
+    return xp.transpose(x), xp.permute_dims(x, (1, 2, 0)), xp.swapaxes(x, 0, 2), xp.squeeze(x, 1), xp.ravel(x)
+
+
+def remade(xp, x):
+    return xp.diagonal(x), xp.repeat(x, 2, 0), xp.astype(x, complex), xp.full_like(x, x[0, 0])
+
+
+CASES = [
+    Case("uniform", ints(3), call=counter_based, in_numpy=False),
+    Case("views by function", floats(3, 1, 2), call=rearranged),
+    Case("copies by function", floats(2, 2), call=remade),
+    Case("fromfunction", floats(), call=lambda xp, x: xp.fromfunction(lambda i, j: x * i + j, (2, 2))),
+    Case("from_dlpack", floats(3), call=lambda xp, x: xp.from_dlpack(x), dispatches=False),
+]
