@@ -39,7 +39,7 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
     def last_writes(*indices: Any, sizes: Shape) -> Any:
         shape = xp.broadcast_shapes(*(index.shape for index in indices))
         turns, winners = xp.arange(math.prod(shape)).reshape(shape), xp.empty(sizes, xp.intp)
-        winners[indices] = turns
+        winners[_in_order(xp, indices)] = turns
         return winners[indices] == turns
 
     def matmul(x: Any, y: Any) -> Any:
@@ -81,6 +81,11 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
     kernels.update(_reductions(xp))
     kernels.update(_writes(xp, kernels))
     return kernels
+
+
+def _in_order(xp: Any, indices: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Lay indices out in C order, since NumPy follows their memory, and that decides which repeat is the last."""
+    return tuple([xp.asarray(index, order="C") for index in indices])
 
 
 def _reductions(xp: Any) -> dict[str, Kernel]:
@@ -136,7 +141,7 @@ def _writes(xp: Any, views: dict[str, Kernel]) -> dict[str, Kernel]:
                     part = xp.array(part)
                     detours.append((parent, params.get("index", ...), part))
             if indices:
-                at_arrays(part, indices, values)
+                at_arrays(part, _in_order(xp, indices), values)
             else:
                 at_basic(part, index, values)
             for parent, index, part in reversed(detours):
