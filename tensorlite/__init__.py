@@ -1,7 +1,6 @@
 """NumPy that differentiates."""
 
 from importlib import import_module as _import_module
-from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -62,11 +61,12 @@ _LAZY = {
     **dict.fromkeys(["detect_anomaly", "gradcheck"], "tensorlite.transforms.debugging"),
     **dict.fromkeys(["jacobian", "hessian"], "tensorlite.transforms.jacobians"),
 }
+_LAYERS = ("compiler", "core", "devices", "graph", "handle", "ops", "primitives", "serialization", "transforms")
 
 
 def __dir__() -> list[str]:
     _load_the_rest()
-    return [*globals(), *(name for name, module in _LAZY.items() if name not in globals() and _find_spec(module))]
+    return [*{**globals(), **_LAZY}]
 
 
 def _load_the_rest() -> None:
@@ -77,6 +77,8 @@ def _load_the_rest() -> None:
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "__all__":
+        return [name for name in __dir__() if not name.startswith("_") and name not in _LAYERS]
     if name in _LAZY:
         module = _import_module(_LAZY[name])
         return globals().setdefault(name, getattr(module, name, module))

@@ -244,3 +244,16 @@ def test_a_forked_child_computes_and_compiles():
     process.join(60)
     process.kill()
     assert process.exitcode == 0
+
+
+def test_a_buffer_can_be_filled_again_after_backward():
+    w, h = tl.tensor(2.0, requires_grad=True), tl.zeros(3)
+    for start in (1, 10):
+        h[0] = start
+        for t in range(2):
+            h[t + 1] = h[t] * w
+        h.sum().backward()
+    assert w.grad == 55
+    h[0] = w
+    with pytest.raises(RuntimeError, match="used up"):
+        h.sum().backward()

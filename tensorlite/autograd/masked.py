@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.steps import USED_UP, Pass, listed
+from tensorlite.autograd.steps import Pass, listed
 from tensorlite.autograd.sums import add, constant, dense, fit
 from tensorlite.core.cotangents import Several
 from tensorlite.core.modes import current
@@ -55,7 +55,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> tuple[dict[Node
             found[node], masks[node] = g, live = dense(xp, g, node), dense(xp, live, node)
         if node.derivative is None:
             if node.parents is None and node not in run.targets:
-                raise RuntimeError(USED_UP)
+                run.reach_used_up(g, node)
             continue
         if not any(run.wanted(node)):
             continue
@@ -121,7 +121,7 @@ def _reach(xp: Any, live: Any, node: Any, support: Any) -> Any:
         return counts
     return (
         support(xp, counts, node.parents[0].shape, **node.params)
-        if support
+        if support and node.parents[0] is not None and not any(node.parents[1:])
         else _any(xp, counts, range(counts.ndim), False)
     )
 

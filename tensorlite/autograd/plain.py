@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.steps import SPARING, USED_UP, Pass
+from tensorlite.autograd.steps import SPARING, Pass
 from tensorlite.autograd.sums import add, dense, fit
 from tensorlite.core.cotangents import Patch, Terms
 from tensorlite.core.tape import Hooks, Node
@@ -46,7 +46,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> dict[Node, Any]
         derivative, parents = node.derivative, node.parents
         if derivative is None:
             if parents is None and node not in targets:
-                raise RuntimeError(USED_UP)
+                run.reach_used_up(g, node)
             continue
 
         if not everywhere and within.isdisjoint(parents):

@@ -11,7 +11,7 @@ from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Support
 from tensorlite.core.tape import IDENTITY, RESULT, Node, result_node
-from tensorlite.core.value import Value
+from tensorlite.core.value import Spec, Value
 from tensorlite.primitives.pointwise import conjugate
 from tensorlite.primitives.shapes import LIFTS
 
@@ -48,6 +48,12 @@ class Pass:
     def has_selected(self) -> bool:
         """Say whether the pass has come through anything that may leave elements out."""
         return self.selected or any(node.derivative.primitive.support is Support.SELECTS for node in self.visited)
+
+    def reach_used_up(self, g: Any, node: Node) -> None:
+        """Raise, unless overwrites have left nothing to pass on, as in a buffer that each step fills again."""
+        data = (g.array.data if self.on_values else g.array) if type(g) is Owned else None
+        if data is None or isinstance(data, Spec) or node.device.to_host(data).any():
+            raise RuntimeError(USED_UP)
 
     def through_hooks(self, xp: Any, g: Any, node: Any) -> Any:
         """Call a node's hooks, once even if the pass is run twice."""

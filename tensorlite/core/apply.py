@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as default_device
 from tensorlite.core.dtypes import is_inexact
-from tensorlite.core.errors import name_operation
+from tensorlite.core.errors import TraceError, name_operation
 from tensorlite.core.modes import current
 from tensorlite.core.tape import Node, next_rank, result_node
 from tensorlite.core.value import Spec, Value
@@ -46,6 +46,8 @@ def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
         else:
             result = wrap(primitive, operands, device.kernels[primitive](*arrays, **params), params, device)
     except Exception as error:
+        if recorder is None and any(isinstance(array, Spec) for array in arrays):
+            raise TraceError(f"{primitive} got a Tensor without values: a placeholder, or one made from it") from None
         if primitive not in device.kernels:
             raise NotImplementedError(f"{primitive.name} has no kernel on {device}") from None
         name_operation(error, primitive.name, arrays)

@@ -96,3 +96,26 @@ def spell_out(index: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
         raise IndexError("an index can only have a single ellipsis ('...')")
     gap = gaps[0] if gaps else len(index)
     return index[:gap] + (slice(None),) * (ndim - used) + index[gap + 1 :]
+
+
+def compose(shape: tuple[int, ...], first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """Return one basic index for `x[first][second]`, or None if `second` empties a new axis, which none can."""
+    sizes = iter(shape)
+    picks: list[Any] = [None if item is None else range(next(sizes))[item] for item in spell_out(first, len(shape))]
+    later = list(spell_out(second, sum(type(pick) is not int for pick in picks)))[::-1]
+    index: list[Any] = []
+    for pick in picks:
+        while type(pick) is not int and later[-1] is None:
+            index.append(later.pop())
+        result = pick if type(pick) is int else (range(1) if pick is None else pick)[later.pop()]
+        if pick is None:
+            if result == range(0):
+                return None
+            index += [None] * (type(result) is range)
+        elif type(result) is range:
+            index.append(
+                slice(result.start, result.stop if result.stop >= 0 else None, result.step) if result else slice(0)
+            )
+        else:
+            index.append(result)
+    return (*index, *later, ...)

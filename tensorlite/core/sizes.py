@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any, NoReturn
 
 from tensorlite.core.errors import UndecidableSize
@@ -65,6 +65,13 @@ class Size:
 
     def __rfloordiv__(self, other: Any) -> Any:
         return _divide(other, self)
+
+    def __truediv__(self, other: Any) -> Any:
+        if isinstance(other, Size | Number):
+            raise UndecidableSize(f"the named size {self} has no number yet; tl.asarray of it can be computed with")
+        return NotImplemented
+
+    __rtruediv__ = __pow__ = __rpow__ = __truediv__
 
     def _sign(self, other: Any, relation: str, holds: Callable[[float], bool]) -> bool:
         """Decide a relation from the range of `self - other`, given only that no size is negative."""

@@ -13,14 +13,16 @@ from enum import Enum
 from sys import getrefcount
 from typing import Any
 
+from tensorlite.core.layout import compose
 from tensorlite.core.modes import TAPED, UNTAPED, current, using
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_unary
+from tensorlite.core.sizes import names_in
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import PRIVATE, SHARED, WINDOW, Spec, Value, layout_of
-from tensorlite.primitives.indexing import assign, gather
+from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import imag, make_complex, real
-from tensorlite.primitives.shapes import LIFTS, copy, detach, permute, reshape
+from tensorlite.primitives.shapes import LIFTS, copy, detach, permute, reshape, subscript
 
 Step = tuple[Primitive, dict[str, Any]]
 """A view primitive and its params; or `real` or `imag`; or `gather` with its 0-d `indices`."""
@@ -127,16 +129,21 @@ def link(view: Handle, parent: Handle, steps: Sequence[Step], cut: Cut | None = 
             return
         parent._memory = Root()
     for step in steps:
-        route = _extend(route, step)
+        route = _extend(route, step, root) if route else (None, step)
     if cut is None and root._value.node is not None and view._value.node is None:
         cut = Cut.DETACHED
     view._memory = View(root, route, cut, writeable)
     _cache(view, view._value)
 
 
-def _extend(route: Route, step: Step) -> Route:
-    """Add a step, merged with the last where they compose, so that reshaping in a loop keeps the route short."""
-    if route and route[1][0] is step[0]:
+def _extend(route: Any, step: Step, root: Handle) -> Route:
+    """Add a step, merged with the last where they compose, so that taking views in a loop keeps the route short."""
+    if route[1][0] is step[0]:
+        if step[0] is subscript and route[0] and route[0][0]:  # Only on a long route, since this merge is slow.
+            before = View(root, route[0], None, True).steps
+            if all(primitive in LIFTS for primitive, _ in before) and not names_in((root._value.shape, *before, step)):
+                index = compose(region(root._value, (), tuple(before)).shape, route[1][1]["index"], step[1]["index"])
+                return (route, step) if index is None else (route[0], (subscript, {"index": index}))
         if step[0] is reshape:
             return route[0], step
         if step[0] is permute:

@@ -107,7 +107,7 @@ class Loop:
         It carries the cotangents of the carried values and the sums of those of the fixed inputs. It slices the
         history, the sliced inputs and the results' cotangents. If `masked`, masks follow each group of cotangents.
         """
-        if (wanted, seeded, masked) in self._derived:
+        if (wanted, seeded, masked) in self._derived and not self.routine.has_custom_rules:
             return self._derived[wanted, seeded, masked]
         pullback = self.routine.pullback(wanted, seeded, masked).program
         channels = 1 + masked
@@ -132,7 +132,8 @@ class Loop:
 
         body = record(turn, [Var(var, var.device) for group in groups for var in group])
         loop = Loop(body, self.fixed, channels * (len(summed) + len(flowing)), self.length, not self.reverse)
-        return self._derived.setdefault((wanted, seeded, masked), loop)
+        self._derived[wanted, seeded, masked] = loop
+        return loop
 
 
 def _needs_copy(array: Any) -> bool:

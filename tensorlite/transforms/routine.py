@@ -48,6 +48,12 @@ class Routine:
         device = found.pop() if found else find_device()
         return None if found or type(device).compile is Device.compile else device
 
+    @cached_property
+    def has_custom_rules(self) -> bool:
+        """Whether its derivative runs a user's Python, which no guard watches, so that it is recorded each time."""
+        params = [instruction.params for instruction in self.program.instructions]
+        return any("backward" in each or ("loop" in each and each["loop"].routine.has_custom_rules) for each in params)
+
     def __call__(self, xp: Any, *operands: Any) -> Sequence[Any]:
         if xp is not PRIMITIVES or (current().recorder is None and self.device and operands and self.results):
             return xp.call(*operands, routine=self)
@@ -74,7 +80,7 @@ class Routine:
 
     def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Routine:
         key = wanted, seeded, masked
-        if key not in self._pullbacks:
+        if key not in self._pullbacks or self.has_custom_rules:
             program, count = self.program, sum(seeded)
 
             def backward(*values: Value) -> list[Value]:

@@ -112,3 +112,12 @@ def test_nothing_forms_a_cycle(no_collector):
     gc.collect()
     step()
     assert gc.collect() == 0
+
+
+def test_a_view_of_a_view_of_a_view_keeps_a_short_route():
+    x = rest = tl.zeros(500)
+    for count in range(499):
+        rest = rest[1:]
+        rest[0] = count
+    assert x[1:].tolist() == list(range(499))
+    assert len(rest._memory.steps) <= 4

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from tensorlite.core.errors import UndecidableSize
-from tensorlite.core.layout import Layout
+from tensorlite.core.layout import Layout, compose
 from tensorlite.core.sizes import Size, same, substitute
 
 N, M = Size.named("n"), Size.named("m")
@@ -48,3 +48,15 @@ def test_layouts_address_the_elements_that_numpy_views_do(shape, data):
     if reshaped is not None:
         addresses = reshaped.offset + np.tensordot(reshaped.strides, np.indices(target), 1)
         np.testing.assert_array_equal(addresses, view.reshape(target))
+
+
+@given(arrays.array_shapes(max_dims=3, max_side=5), st.data())
+def test_two_basic_indices_compose_into_one(shape, data):
+    x = np.arange(np.prod(shape)).reshape(shape)
+    first = np.index_exp[data.draw(arrays.basic_indices(shape, allow_newaxis=True))]
+    second = np.index_exp[data.draw(arrays.basic_indices(x[first].shape, allow_newaxis=True))]
+    index = compose(shape, first, second)
+    if index is None:
+        assert x[first][second].size == 0
+    else:
+        np.testing.assert_array_equal(x[index], x[first][second], strict=True)

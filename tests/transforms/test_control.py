@@ -189,3 +189,11 @@ def test_a_primitive_of_ones_own_differentiates_batches_and_compiles(infer):
     for transform in (tl.grad, tl.hessian, lambda f: tl.jit(tl.grad(f), strict=True)):
         ours = transform(lambda xs: tl.vmap(lambda x: scaled(x, tl.cos(x), power=3))(xs).sum())
         assert_same(ours(XS), transform(lambda xs: (xs**3 * tl.cos(xs)).sum())(XS), 64)
+
+
+def test_a_custom_rule_behind_a_compiled_call_follows_its_state():
+    factor, f = [2.0], tl.custom_vjp(tl.sin)
+    f.defvjp(lambda x: (tl.sin(x), None), lambda _, g: (g * factor[0],))
+    slope = tl.grad(tl.jit(f, strict=True))
+    for factor[0] in (2.0, 3.0):
+        assert slope(0.5) == factor[0]

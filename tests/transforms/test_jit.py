@@ -1,7 +1,9 @@
 """`jit` changes the speed and nothing else."""
 
 import collections
+import contextlib
 import dataclasses
+import enum
 import functools
 import itertools
 import math
@@ -124,6 +126,22 @@ def through_a_tensor_that_shares_an_ndarray():
     array = np.ones(3)
     shared = tl.asarray(array)
     return lambda x: x * shared, lambda: array.fill(3)
+
+
+def through_an_enum_and_a_context_manager():
+    class Scale(enum.Enum):
+        SMALL = 1.0
+        LARGE = [2.0]
+
+    @contextlib.contextmanager
+    def scale():
+        yield Scale.LARGE.value[0]
+
+    def f(x):
+        with scale() as factor:
+            return x * factor
+
+    return f, lambda: Scale.LARGE.value.insert(0, 5.0)
 
 
 def through_eval():

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import abc
 import collections
-import enum
 import functools
 import operator
 import types
@@ -20,7 +20,18 @@ _CONSTANTS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, slice, object, types.EllipsisType}
     | {types.NotImplementedType, types.GenericAlias, types.UnionType, types.CodeType}
     | {types.MemberDescriptorType, types.GetSetDescriptorType, operator.itemgetter, np.finfo, np.iinfo}
-    | {type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid, vars(collections.namedtuple("Pair", "a"))["a"])}
+    | {
+        type(each)
+        for each in (
+            vars(abc.ABC)["_abc_impl"],
+            np.r_,
+            np.c_,
+            np.s_,
+            np.mgrid,
+            np.ogrid,
+            vars(collections.namedtuple("Pair", "a"))["a"],
+        )
+    }
 )
 _PURE_MODULES = frozenset({"math", "cmath", "operator", "_operator", "itertools", "_functools", "typing", "ml_dtypes"})
 _PURE_BUILTINS = frozenset(
@@ -59,13 +70,13 @@ def is_ours(thing: Any) -> bool:
 def is_pure(thing: Any) -> bool:
     """Say whether `thing` is a constant, or a callable that depends on its arguments alone."""
     kind = type(thing)
-    if kind in _CONSTANTS or isinstance(thing, np.generic | np.dtype | enum.Enum) or kind.__module__ == "typing":
+    if kind in _CONSTANTS or isinstance(thing, np.generic | np.dtype) or kind.__module__ == "typing":
         return True
     if kind is np.ufunc:
         return not thing.__name__.endswith("(vectorized)")  # Those call a function that we cannot see.
     if is_ours(kind) or (isinstance(thing, type) and is_ours(thing)):
         return not (thing if isinstance(thing, type) else kind).__module__.startswith(_STATEFUL_LAYERS)
-    if isinstance(thing, type) and (thing in _OPEN_BASES or thing is functools.partial):
+    if isinstance(thing, type) and (thing in _OPEN_BASES or thing in _CONSTANTS or thing is functools.partial):
         return True
     if not isinstance(thing, type | types.FunctionType | types.BuiltinFunctionType | type(np.sum)):
         return False

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import enum
 import functools
 import sys
 import types
@@ -217,6 +218,15 @@ class Reach:
             self.guards.content(thing, place)
         elif kind in _PARTS and not isinstance(getattr(thing, "__self__", 0), types.ModuleType | None):
             self._queue += [(getattr(thing, part), place) for part in _PARTS[kind]]
+        elif isinstance(thing, enum.Enum):
+            self._queue += [(thing._value_, place), (kind, place)]
+        elif isinstance(thing, enum.EnumType):  # Its members are fixed, but their values and methods may reach more.
+            methods = [member for member in vars(thing).values() if isinstance(member, types.FunctionType | property)]
+            self._queue += [
+                (part, place)
+                for part in (*thing.__members__.values(), *methods)
+                if getattr(part, "__module__", "") != "enum"
+            ]
         elif isinstance(thing, type):
             self._class(thing, place)
         else:
