@@ -257,3 +257,19 @@ def test_a_buffer_can_be_filled_again_after_backward():
     h[0] = w
     with pytest.raises(RuntimeError, match="used up"):
         h.sum().backward()
+
+
+def test_a_poly1d_has_a_slope_in_a_leading_coefficient_of_zero():
+    assert tl.grad(lambda coefficients: np.poly1d(coefficients)(2.0))(np.zeros(3)).tolist() == [4, 2, 1]
+
+
+def test_the_last_repeated_index_wins_whatever_the_layout():
+    index, values = tl.tensor([[0, 1], [1, 0]]).T, tl.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+
+    def scattered(index, values):
+        y = tl.zeros(2)
+        y[index] = values
+        return y
+
+    for y in (scattered(index, values.T), tl.vmap(scattered, -1)(index[..., None], values.T[..., None])[0]):
+        assert (y.tolist(), tl.autograd.grad(y.sum(), values)[0].tolist()) == ([4, 2], [[0, 1], [0, 1]])

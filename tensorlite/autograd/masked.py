@@ -121,7 +121,7 @@ def _reach(xp: Any, live: Any, node: Any, support: Any) -> Any:
         return counts
     return (
         support(xp, counts, node.parents[0].shape, **node.params)
-        if support and node.parents[0] is not None and not any(node.parents[1:])
+        if support and node.parents[0] is not None
         else _any(xp, counts, range(counts.ndim), False)
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -42,10 +42,21 @@ def name_operation(error: Exception, name: str, operands: Iterable[Any]) -> None
 
 def user_line() -> tuple[str, int]:
     """Return the file and line of the innermost caller outside tensorlite and NumPy."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and package_of(frame.f_globals.get("__name__")) in ("tensorlite", "numpy"):
-        frame = frame.f_back
+    *_, frame = _frames()
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def calling_modules() -> set[str]:
+    """Return the modules that the present call has passed through since the user's line."""
+    return {frame.f_globals.get("__name__", "") for frame in _frames()}
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType = sys._getframe(2)
+    while frame.f_back and package_of(frame.f_globals.get("__name__")) in ("tensorlite", "numpy"):
+        yield frame
+        frame = frame.f_back
+    yield frame
 
 
 def package_of(module_name: object) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tensorlite.core.errors import describe
+from tensorlite.core.errors import calling_modules, describe
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.core.sizes import same, typical
 from tensorlite.handle.table import implements
@@ -191,7 +191,8 @@ def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Any:
     if trim not in ("fb", "bf", "f", "b"):
         raise ValueError(f"trim_zeros trims 'f', 'b' or 'fb', not {trim!r}")
     axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
-    if not axes:
+    # NumPy's poly1d trims its coefficients through this function, and the slope in one that is 0 is not 0.
+    if not axes or (a.requires_grad and "numpy.lib._polynomial_impl" in calling_modules()):
         return filt
     is_set, index = a != 0, [slice(None)] * a.ndim
     for each in axes:
