@@ -36,11 +36,9 @@ def _needs_gradient(*nests: Any) -> bool:
 
 def _draw(method: Draw, /, *args: Any, **kwargs: Any) -> Any:
     """Call a method of one of NumPy's generators, with Tensors for arrays."""
-    out = kwargs.pop("out", None)
-    if out is not None:
-        if not args:
-            kwargs.setdefault("size", out.shape)
-        out[...] = _draw(method, *args, **kwargs)
+    out = kwargs.get("out")
+    if isinstance(out, Tensor):
+        out[...] = _draw(method, *args, **kwargs | {"out": np.empty(out.shape, out.dtype)})
         return out
     name = f"random.{method.__name__}"
     result = method(*to_numpy(args, name), **to_numpy(kwargs, name))
@@ -49,7 +47,7 @@ def _draw(method: Draw, /, *args: Any, **kwargs: Any) -> Any:
             f"{name} has a gradient only in a location or a scale; detach() the other parameters, "
             "or transform a standard draw yourself"
         )
-    return from_numpy(result, device_of(flatten((args, kwargs))[0]))
+    return from_numpy(result, device_of(flatten((args, kwargs))[0])) if out is None else out
 
 
 # Locations and scales. Each function takes the parameters of NumPy's methods.

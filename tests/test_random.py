@@ -148,6 +148,15 @@ def test_out_is_filled():
     out = tl.zeros((2, 3))
     assert tl.random.default_rng(0).random(out=out) is out
     assert_same(out, np.random.default_rng(0).random((2, 3)))
+    tl.random.default_rng(0).standard_gamma(2.0, out=out.T)
+    assert_same(out.T, np.random.default_rng(0).standard_gamma(2.0, (3, 2)))
+
+
+def test_a_misfitting_out_is_refused_as_in_numpy():
+    with pytest.raises(TypeError, match="type"):
+        tl.random.default_rng(0).random(out=tl.zeros(3, int))
+    with pytest.raises(ValueError, match="size"):
+        tl.random.default_rng(0).random(1, out=tl.zeros(3))
 
 
 @pytest.mark.parametrize("make", [tl.random.default_rng, tl.random.RandomState])

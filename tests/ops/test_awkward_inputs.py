@@ -63,14 +63,9 @@ NO_ORACLE = {
 """By the kind of input and a part of a record's name, why NumPy's result says nothing."""
 
 KNOWN = {
-    **dict.fromkeys(
-        [("inf", name) for name in ("einsum", "geomspace", "gradient", "pad", "special.softmax")],
-        "the arithmetic is done in another order, so other elements come out as NaN",
-    ),
-    ("empty", "ranges"): "NumPy's average of no rows raises, and ours is empty",
-    ("empty", "special.logsumexp"): "the sign of an empty sum is 0, and -1 in SciPy",
-    ("nan", "linalg.pinv"): "a Hermitian matrix that holds a NaN raises, as any other does",
-    **dict.fromkeys([(kind, "special.yn") for kind in SPOILERS], "it rounds differently, which shows near its zeros"),
+    ("inf", "einsum"): "it contracts in pairs, so other elements come out as NaN",
+    ("inf", "geomspace"): "its ends are infinite, where NumPy's are NaN",
+    ("inf", "pad"): "an odd reflection is summed in another order, so other elements come out as NaN",
 }
 """Likewise, how we differ."""
 

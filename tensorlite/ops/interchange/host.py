@@ -21,7 +21,8 @@ def to_numpy(nest: Any, how: str) -> Any:
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf
-        data = np.asarray(peek(value_of(leaf), how))
+        data = np.asarray(peek(value_of(leaf), how)).view()
+        data.flags.writeable = False  # A write here would pass by the tape.
         return data[()] if is_scalar(leaf) else data
 
     return map_leaves(convert, nest)
