@@ -144,6 +144,23 @@ def through_an_enum_and_a_context_manager():
     return f, lambda: Scale.LARGE.value.insert(0, 5.0)
 
 
+def through_a_frozen_distribution():
+    mean = tl.zeros(3)
+    return tl.scipy.stats.norm(mean, 2.0).logpdf, lambda: mean.__iadd__(1)
+
+
+def through_a_vectorized_function():
+    scale = [2.0]
+    return tl.vectorize(lambda x: x * scale[0]), lambda: scale.insert(0, 3.0)
+
+
+def through_a_custom_vjp():
+    scale = tl.ones(3)
+    f = tl.custom_vjp(lambda x: x * scale)
+    f.defvjp(lambda x: (f(x), None), lambda _, g: (g * scale,))
+    return tl.grad(lambda x: f(x).sum()), lambda: scale.__imul__(2)
+
+
 def through_eval():
     class Model(tl.nn.Module):
         def forward(self, x):

@@ -44,7 +44,7 @@ _IMPURE_NUMPY = frozenset(
     "get_printoptions printoptions".split()
 )
 _PURE_NUMPY = ("numpy", "numpy.linalg", "numpy.fft", "numpy.exceptions", "numpy.dtypes", "numpy.lib.stride_tricks")
-_STATEFUL_LAYERS = ("tensorlite.nn", "tensorlite.optim", "tensorlite.transforms")
+_STATELESS_LAYERS = ("tensorlite.core", "tensorlite.primitives", "tensorlite.devices")
 _OPEN_BASES = frozenset(
     {
         object,
@@ -67,6 +67,14 @@ def is_ours(thing: Any) -> bool:
     return package_of(getattr(thing, "__module__", None)) == "tensorlite"
 
 
+def is_read_like_users(thing: Any) -> bool:
+    """Say whether a class or function of ours is one that users extend, so that its code is read as theirs is.
+
+    Of an object of any other class of ours, every attribute is followed.
+    """
+    return bool(thing.__module__.startswith(("tensorlite.nn", "tensorlite.optim")))
+
+
 def is_pure(thing: Any) -> bool:
     """Say whether `thing` is a constant, or a callable that depends on its arguments alone."""
     kind = type(thing)
@@ -75,7 +83,9 @@ def is_pure(thing: Any) -> bool:
     if kind is np.ufunc:
         return not thing.__name__.endswith("(vectorized)")  # Those call a function that we cannot see.
     if is_ours(kind) or (isinstance(thing, type) and is_ours(thing)):
-        return not (thing if isinstance(thing, type) else kind).__module__.startswith(_STATEFUL_LAYERS)
+        if isinstance(thing, type):
+            return not is_read_like_users(thing)
+        return kind.__module__.startswith(_STATELESS_LAYERS)
     if isinstance(thing, type) and (thing in _OPEN_BASES or thing in _CONSTANTS or thing is functools.partial):
         return True
     if not isinstance(thing, type | types.FunctionType | types.BuiltinFunctionType | type(np.sum)):
@@ -97,3 +107,10 @@ def is_transparent(kind: type) -> bool:
 def needs_watching(kind: type) -> bool:
     """Say whether a class of an object's ancestry has methods or attributes that could change."""
     return not is_pure(kind) and kind.__module__ not in ("abc", "typing")
+
+
+def is_opaque_to_names(kind: type) -> bool:
+    """Say whether code that is not read may use this class's attributes."""
+    return any(
+        is_ours(base) and not is_read_like_users(base) and base.__module__ != "tensorlite" for base in kind.__mro__
+    )

@@ -185,7 +185,7 @@ class Reach:
             return
         entries = getattr(holder, "__dict__", {})
         slots = [] if isinstance(holder, type) else _slots(type(holder))
-        if self._every_name:
+        if self._every_name or purity.is_opaque_to_names(type(holder)):
             names = [name for name in (*entries, *slots) if not _is_special(name)]
         for name in names:
             if name in entries:
@@ -297,5 +297,5 @@ def _is_method(member: Any) -> bool:
 
 
 def _slots(kind: type) -> list[str]:
-    watched = (vars(base) for base in kind.__mro__ if purity.needs_watching(base))
+    watched = (vars(base) for base in kind.__mro__ if base is not object and not issubclass(Tensor, base))
     return [name for each in watched for name, member in each.items() if type(member) is types.MemberDescriptorType]

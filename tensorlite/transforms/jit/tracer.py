@@ -70,6 +70,11 @@ class Tracer(Journal):
             self.visible.add(id(owner._grad))
             self._take(root_of(owner._grad))
 
+    def var_for(self, value: Value) -> Var:
+        if value.node is not None and not self.owns(value) and value.node.rank > self.first_rank:
+            self.object("it uses a Tensor that needs a gradient, and reaches that in a way which cannot be followed")
+        return super().var_for(value)
+
     def record(self, *call: Any) -> Any:
         if "raise" in np.geterr().values():
             self.object("it runs under np.errstate(...='raise'), which compiled code cannot follow")
