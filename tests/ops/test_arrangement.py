@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorlite as tl
-import tensorlite.lib
 from tests.devices.test_another_device import ANNEX
 from tests.rig.oracles import assert_same, leaves
 from tests.rig.records.arrangement import CASES

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-import tensorlite.lib
 
 Parameter = inspect.Parameter
 NAMESPACES = [(np, tl), (np.lib.stride_tricks, tl.lib.stride_tricks)]

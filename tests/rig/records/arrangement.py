@@ -4,7 +4,6 @@ import operator
 
 import numpy as np
 
-import tensorlite.lib  # noqa: F401
 from tests.rig.case import Case, bools, calls, complexes, floats, ints, positive, written
 
 COUNTED = "it needs the length as a number"
