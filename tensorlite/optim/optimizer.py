@@ -96,8 +96,13 @@ class Optimizer:
                 states = [self._state(param, settings) for param in params]
                 _count_step([state for state in states if "step" in state])
                 for param, state in zip(params, states, strict=True):
-                    self.update(param, -param.grad if settings.get("maximize") else param.grad, state, settings)
+                    for part, grad, held in self._pieces(param, state):
+                        self.update(part, -grad if settings.get("maximize") else grad, held, settings)
         return loss
+
+    def _pieces(self, param: Tensor, state: State) -> Iterable[tuple[Tensor, Tensor, State]]:
+        """Return the parts of a parameter to update one after another, each with its gradient and its state."""
+        return [(param, param.grad, state)]
 
     def _state(self, param: Tensor, group: Settings) -> State:
         """Return a parameter's state, which follows it when it is unfrozen, moved or cast."""

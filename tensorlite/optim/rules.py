@@ -12,6 +12,8 @@ from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.selection import where
 from tensorlite.optim.optimizer import Optimizer, Settings, State
 
+_BLOCK = 1 << 16
+
 
 def _like(param: Tensor, number: Any) -> Any:
     """Return a number that was worked out in float64 in a form that does not widen `param`'s dtype."""
@@ -36,7 +38,22 @@ def _average_square(square: Tensor, grad: Tensor, keep: Any) -> None:
     square += _like(square, 1 - keep) * (grad * grad)
 
 
-class SGD(Optimizer):
+class _Elementwise(Optimizer):
+    """A rule that treats each element by itself."""
+
+    def _pieces(self, param: Tensor, state: State) -> Iterable[tuple[Tensor, Tensor, State]]:
+        """Cut a large parameter into blocks of rows, whose temporaries stay in the cache. A compiled step has none."""
+        ours = type(self).update.__module__ == __name__  # A subclass's own rule may want whole parameters.
+        if current().recorder is not None or param.size <= 2 * _BLOCK or param.device != "cpu" or not ours:
+            yield param, param.grad, state
+            return
+        count = max(1, _BLOCK * len(param) // param.size)
+        for start in range(0, len(param), count):
+            rows = slice(start, start + count)
+            yield param[rows], param.grad[rows], {name: x if name == "step" else x[rows] for name, x in state.items()}
+
+
+class SGD(_Elementwise):
     """Gradient descent, with optional momentum and weight decay."""
 
     def __init__(
@@ -73,7 +90,7 @@ class SGD(Optimizer):
         param -= _like(param, group["lr"]) * grad
 
 
-class _Adaptive(Optimizer):
+class _Adaptive(_Elementwise):
     """A rule that scales each coordinate by its own history. A complex number has two coordinates."""
 
     def update(self, param: Tensor, grad: Tensor, state: State, group: Settings) -> None:

@@ -123,6 +123,17 @@ def _writes(xp: Any, views: dict[str, Kernel]) -> dict[str, Kernel]:
     def add(target: Any, index: Any, values: Any) -> None:
         target[index] += values
 
+    def add_at(target: Any, indices: tuple[Any, ...], values: Any) -> None:
+        row = math.prod(target.shape[1:])
+        if len(indices) > 1 or row < 2 or not target.flags.c_contiguous or indices[0].size * row < 256:
+            return xp.add.at(target, indices, values)
+        # Element by element, which NumPy does ten times as fast as row by row.
+        target[indices[0], :0]  # Raises for an index that is out of range.
+        starts = indices[0] % len(target)
+        flat = starts[..., None] * row + xp.arange(row)
+        values = xp.broadcast_to(values, (*starts.shape, *target.shape[1:]))
+        return xp.add.at(target.reshape(-1), flat.ravel(), values.ravel())
+
     def write(at_basic: Kernel, at_arrays: Kernel) -> Kernel:
         def kernel(base: Any, values: Any, *indices: Any, path: Path, donate: bool = False) -> Any:
             if not donate:
@@ -150,4 +161,4 @@ def _writes(xp: Any, views: dict[str, Kernel]) -> dict[str, Kernel]:
 
         return kernel
 
-    return {"assign": write(put, put), "accumulate": write(add, xp.add.at)}
+    return {"assign": write(put, put), "accumulate": write(add, add_at)}

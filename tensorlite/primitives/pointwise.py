@@ -133,8 +133,7 @@ logaddexp = ufunc(np.logaddexp, _share, lambda xp, g, x, y: _share(xp, g, y, x))
 
 
 def _sigmoid(xp: Any, x: Any) -> Any:
-    small = xp.exp(xp.where(x > 0, -x, x))  # Never overflows.
-    return xp.where(x > 0, 1, small) / (1 + small)
+    return xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.absolute(x)))  # Neither power can overflow.
 
 
 sigmoid = pointwise(
@@ -210,6 +209,7 @@ relu = pointwise(
     "x",
     lambda x: (result_type(x, 0),) * 2,
     [lambda xp, g, out: xp.where(out <= 0, 0, g)],
+    kernel=lambda xp: lambda x: xp.maximum(x, 0),
     decompose=lambda xp, x: xp.maximum(x, 0),
     support=Support.SELECTS,
 )

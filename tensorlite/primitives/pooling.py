@@ -71,8 +71,10 @@ def _max_pool(xp: Any, x: Any, *, window: Window, extents: Shape) -> tuple[Any, 
 def _max_unpool(xp: Any, y: Any, indices: Any, *, extents: Shape) -> Any:
     out = xp.zeros(_spread_shape(y, extents), summing_dtype(y.dtype))
     places = _as_planes(xp, indices, len(extents))
-    places = places + xp.arange(len(places))[:, None] * math.prod(extents)
-    xp.add.at(out.reshape(-1), places.ravel(), y.astype(out.dtype, copy=False).ravel())
+    planes, values = _as_planes(xp, out, len(extents)), _as_planes(xp, y.astype(out.dtype, copy=False), len(extents))
+    for run in pieces(len(places), _WORKSPACE // max(places.shape[1], 1)):
+        flat = places[run] + xp.arange(run.stop - run.start)[:, None] * math.prod(extents)
+        xp.add.at(planes[run].reshape(-1), flat.ravel(), values[run].ravel())
     return out.astype(y.dtype, copy=False)
 
 

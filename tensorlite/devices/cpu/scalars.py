@@ -140,7 +140,7 @@ _FLOAT: dict[str, Emit] = {
     "tanh": vectormath.tanh,
     "power": _libm("pow"),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: _libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "cbrt", "hypot")},
+    **{name: _libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "cbrt", "hypot", "erf", "erfc")},
     **{name: _libm(name) for name in ("exp2", "expm1", "log2", "log10", "log1p")},
     **{f"arc{name}": _libm(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }

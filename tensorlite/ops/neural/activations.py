@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.modes import current
@@ -16,8 +14,7 @@ from tensorlite.ops.elementwise import exp, expm1, log1p, tanh
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.arguments import beside, finished, floating, in_dtype, per_channel, widened
 from tensorlite.ops.selection import where
-from tensorlite.primitives import pointwise, reductions
-from tensorlite.primitives.special import erf
+from tensorlite.primitives import curves, pointwise, reductions
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -82,13 +79,8 @@ def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
     input = floating(input)
-    x = widened(input)
-    if approximate == "none":
-        step = wrap(erf(value_of(x * math.sqrt(0.5))))
-    else:
-        slope = math.sqrt(2 / math.pi)
-        step = tanh(x * (slope + slope * 0.044715 * (x * x)))
-    return in_dtype(x * (0.5 + 0.5 * step), input.dtype)
+    curve = curves.gelu if approximate == "none" else curves.tanh_gelu
+    return in_dtype(wrap(curve(value_of(widened(input)))), input.dtype)
 
 
 def sigmoid(input: ArrayLike) -> Tensor:
@@ -105,7 +97,7 @@ def logsigmoid(input: ArrayLike) -> Tensor:
 
 def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """Return `input * sigmoid(input)`."""
-    return finished(input, floating(input) * sigmoid(input), inplace)
+    return finished(input, wrap(curves.silu(value_of(floating(input)))), inplace)
 
 
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
