@@ -2,8 +2,8 @@
 
 python sweep.py [part of a record's name] [--worst ROWS]
 
-A record's axes of length 3, or else all its axes, are stretched until an input or a result is large enough, or NumPy
-needs a tenth of a second. Records that cannot be stretched are counted and left out.
+A record's axes of length 3, or else all its axes, are stretched until an input or a result is large enough, or a call
+in both libraries together takes a fifth of a second. Records that cannot be stretched are counted and left out.
 """
 
 import argparse
@@ -46,13 +46,15 @@ def stretched(case, target, stretches):
         try:
             arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
             size = max(np.size(array) for array in (*arrays, *leaves(case.call(np, *arrays))))
-        except (ValueError, IndexError, TypeError, AssertionError):
+        except (ValueError, IndexError, TypeError, RuntimeError, AssertionError):
             return None
-        if size >= target or time.perf_counter() - start > 0.1:
+        case.call(tl, *map(tl.asarray, arrays))
+        if size >= target or time.perf_counter() - start > 0.2:
             return arrays, size
         if length > 4 * target:
             return None
-        length = math.ceil(length * min(2, max(1.05, math.sqrt(target / max(size, 1)))))
+        most = 2 if size < 16 * length else 1.25  # Some results grow exponentially with the length.
+        length = math.ceil(length * min(most, max(1.05, math.sqrt(target / max(size, 1)))))
 
 
 def inputs_for(case, target):
@@ -69,13 +71,11 @@ def beside_numpy(case, arrays):
 def beside_forward(case, arrays):
     tensors = [tl.tensor(array, requires_grad=array.dtype.kind in "fc") for array in arrays]
     results = [result for result in leaves(case.call(tl, *tensors)) if result.requires_grad]
+    wanted = [tensor for tensor in tensors if tensor.requires_grad]
     seeds = [tl.ones_like(result) for result in results]
 
     def backward():
-        for tensor in tensors:
-            tensor.grad = None
-        for result, seed in zip(results, seeds):
-            result.backward(seed, retain_graph=True)
+        tl.autograd.grad(results, wanted, seeds, retain_graph=True, allow_unused=True)
 
     return best_times(backward, lambda: case.call(tl, *tensors)) if results else None
 
