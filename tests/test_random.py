@@ -183,3 +183,15 @@ def test_vmap_refuses_one_draw_for_all_examples(source):
     rng = source(tl)
     with pytest.raises(tl.TraceError, match="same random numbers"):
         tl.vmap(lambda x: x + rng.normal())(tl.zeros(3))
+
+
+def test_scan_refuses_one_draw_for_all_turns():
+    with pytest.raises(tl.TraceError, match="same random numbers"):
+        tl.scan(lambda position, _: (position + tl.random.randn(), position), 0.0, length=4)
+
+
+def test_a_checkpointed_draw_is_the_same_in_backward():
+    x = tl.ones(3, requires_grad=True)
+    y = tl.checkpoint(lambda x: x * tl.random.rand(3))(x)
+    y.sum().backward()
+    assert_same(x.grad, y)
