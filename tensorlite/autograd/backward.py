@@ -52,7 +52,7 @@ def backpropagate(
 
     found = None if masking else _as_values(plain.sweep(run, starts), run)
     masks: dict[Node, Any] = {}
-    if found is not None and masking is None and (run.has_selected() or any(seed.live for seed in seeds)):
+    if found is not None and masking is None and (run.selected or any([seed.live for seed in seeds])):
         found = None if any_nan(found.values()) else found
     if found is None:
         with recorder.backward() if recorder else nullcontext():

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlite.autograd.steps import SPARING, Pass
 from tensorlite.autograd.sums import add, dense, fit
-from tensorlite.core.cotangents import Patch, Terms
+from tensorlite.core.cotangents import Terms
 from tensorlite.core.tape import Hooks, Node
 from tensorlite.core.value import PRIMITIVES
 
@@ -37,11 +37,10 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> dict[Node, Any]
         xp = PRIMITIVES if on_values else node.device.namespace
         if node.owner is not None or not everywhere:
             if type(node.owner) is Hooks and node.owner.functions:
-                if type(g) is Patch or run.has_selected():
+                if run.selected:
                     return None
                 g = run.through_hooks(xp, g, node)
             if everywhere or node in targets:
-                run.selected |= type(g) in SPARING
                 found[node] = g = dense(xp, g, node)
         derivative, parents = node.derivative, node.parents
         if derivative is None:
@@ -55,7 +54,6 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> dict[Node, Any]
         if derivative.is_plain and type(g) not in SPARING:
             owned, edges = False, derivative.edges
         else:
-            run.selected |= type(g) in SPARING
             g, owned, edges = run.prepare(xp, g, node, saved)
         for position, pull in edges:
             parent = parents[position]
@@ -79,6 +77,8 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> dict[Node, Any]
             else:
                 pending[parent] = share
                 heappush(heap, (parent.rank, parent))
+        if derivative.selects:
+            run.selected = True
         if not derivative.reusable:
             visit(node)
     return found

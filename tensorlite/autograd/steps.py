@@ -9,7 +9,6 @@ from tensorlite.autograd.sums import dense
 from tensorlite.core.cotangents import Owned, Patch, Several
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
-from tensorlite.core.primitive import Support
 from tensorlite.core.tape import IDENTITY, RESULT, Node, result_node
 from tensorlite.core.value import Spec, Value
 from tensorlite.primitives.pointwise import conjugate
@@ -40,14 +39,11 @@ class Pass:
         self.visited: list[Any] = []
         """The nodes to use up at the end."""
         self.selected = False
+        """Whether the pass has come through anything that may leave elements out."""
         self.hooked: dict[Node, Any] = {}
 
     def operand(self, value: Value) -> Any:
         return value if self.on_values else value.data
-
-    def has_selected(self) -> bool:
-        """Say whether the pass has come through anything that may leave elements out."""
-        return self.selected or any(node.derivative.primitive.support is Support.SELECTS for node in self.visited)
 
     def reach_used_up(self, g: Any, node: Node) -> None:
         """Raise, unless overwrites have left nothing to pass on, as in a buffer that each step fills again."""

@@ -80,6 +80,7 @@ class Primitive:
         self.view = view
         self.pointwise = pointwise
         self.support = support
+        self.selects = support is Support.SELECTS
         self.multiple = multiple
         self.discrete = discrete
         self.fallible = fallible

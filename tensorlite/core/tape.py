@@ -90,7 +90,7 @@ Pull = Callable[[Any, Any, Any, Node, Any, bool], Any] | None
 class Derivative:
     """What backward needs of one primitive, given which of its operands want a gradient."""
 
-    __slots__ = ("edges", "is_plain", "is_pointwise", "keeps", "primitive", "reusable")
+    __slots__ = ("edges", "is_plain", "is_pointwise", "keeps", "primitive", "reusable", "selects")
 
     def __init__(self, primitive: Primitive | None, edges: Sequence[tuple[int, Pull]], keeps: Sequence[bool]) -> None:
         self.primitive = primitive
@@ -100,6 +100,7 @@ class Derivative:
         """Whether to save each operand, and then the result."""
         self.is_plain = bool(edges) and edges[0][0] != ALL_OPERANDS
         self.is_pointwise = primitive is not None and primitive.pointwise
+        self.selects = primitive is not None and primitive.selects
         self.reusable = primitive is None or primitive.view is not None
         """Backward leaves such a node whole, so that a view of a parameter can serve many steps."""
 

@@ -30,8 +30,9 @@ class GradAccess(NamedTuple):
 class Journal(Recorder):
     """The recorder of every transform. As a `with` block, it undoes the function's writes if that raises."""
 
-    def __init__(self) -> None:
+    def __init__(self, repeats: bool = False) -> None:
         super().__init__()
+        self._repeats = repeats
         self.first_rank = next_rank()
         """Nodes of a higher rank were made before the recording."""
         self._writes: dict[int, Write] = {}
@@ -55,6 +56,10 @@ class Journal(Recorder):
         """Tell of a Tensor that the library itself keeps, which the function reaches without naming it."""
         if isinstance(self.outer, Journal):
             self.outer.capture(tensor)
+
+    def is_repeated(self) -> bool:
+        """Say whether one run of the function stands for many examples or turns, here or in a recording around."""
+        return self._repeats or (isinstance(self.outer, Journal) and self.outer.is_repeated())
 
     def example_numbers(self) -> list[Value]:
         """Return the position of this example in each `vmap` around it, as int64 scalars."""

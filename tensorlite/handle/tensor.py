@@ -52,7 +52,7 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator, Operator]:
 
     def plain(self: Tensor, other: Any) -> Tensor:
         mine = self._value or self._refresh()
-        if isinstance(other, Handle):
+        if type(other) is Tensor or isinstance(other, Handle):
             other = other._value or other._refresh()
         elif type(other) not in NUMBERS and (other := _other(other, mine)) is NotImplemented:
             return other

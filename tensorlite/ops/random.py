@@ -18,7 +18,6 @@ from tensorlite.core.device import device as find_device
 from tensorlite.core.errors import TraceError, user_line
 from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten, unflatten
-from tensorlite.handle.journal import Journal
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.ops.creation import array, as_shape
@@ -69,7 +68,7 @@ def note_draw() -> None:
     recorder = current().recorder
     if recorder is None:
         return
-    if recorder.example_numbers() or _is_loop_body(recorder):
+    if recorder.is_repeated():
         file, line = user_line()
         raise TraceError(
             f"{file}:{line}: under vmap or scan, every example or turn would get the same random numbers; "
@@ -129,10 +128,3 @@ def _sources() -> dict[str, Any]:
 def _note_change() -> None:
     if current().recorder is not None:
         current().recorder.object("it seeds, saves or restores the random state")
-
-
-def _is_loop_body(recorder: Any) -> bool:
-    """Say whether a recording, or one around it, is a plain journal with inputs, which is run for many of them."""
-    while recorder is not None and not (type(recorder) is Journal and recorder.inputs):
-        recorder = recorder.outer
-    return recorder is not None

@@ -65,7 +65,7 @@ def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
     def unary(x: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
             return _call(original, primitives, (x,), out, **options)
-        return wrap(apply_unary(primitive, (x._value or x._refresh()) if isinstance(x, Tensor) else as_value(x)))
+        return wrap(apply_unary(primitive, (x._value or x._refresh()) if type(x) is Tensor else as_value(x)))
 
     def binary(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:

@@ -33,7 +33,7 @@ def stand_in(like: Value, shape: tuple[int, ...] | None = None) -> Value:
 
 
 def record_body(function: Callable[..., Sequence[Value]], inputs: Sequence[Value], name: str) -> Body:
-    with TAPED, Journal() as journal:
+    with TAPED, Journal(repeats=True) as journal:
         outputs = function(*map(journal.add_input, inputs))
         written = [(root, entry.before) for root, entry in journal.written() if not journal.owns(entry.before)]
         if any(before.memory == SHARED for _, before in written) or any(journal.grads_touched()):

@@ -28,7 +28,7 @@ from tensorlite.transforms.boundary import is_numeric, name_of, named_after, ret
 
 class _Mapping(Journal):
     def __init__(self, device: Device) -> None:
-        super().__init__()
+        super().__init__(repeats=True)
         self.device = device
         self.number: Value | None = None
 

@@ -95,6 +95,11 @@ def test_a_bad_scan_is_explained(f, kind, text):
         tl.scan(f, np.float64(0), np.arange(4.0))
 
 
+def test_scan_refuses_a_draw_that_every_turn_would_repeat():
+    with pytest.raises(tl.TraceError, match="same random numbers"):
+        tl.scan(lambda _, __: (None, tl.random.rand(2)), None, length=3)
+
+
 def test_checkpoint_repeats_the_same_draws_and_not_the_side_effects():
     gradients, calls = [], []
     for wrap in (lambda f: f, tl.checkpoint):
