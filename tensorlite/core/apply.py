@@ -113,7 +113,7 @@ def _tape(
             arrays[position] = None
         elif volatile and position < len(operands):
             arrays[position] = keepable(operands[position])
-    node.saved = arrays
+    node.saved = tuple(arrays)  # The collector soon stops following a tuple of arrays, but never a list.
     if recording:
         last: Any = tuple([part.var for part in result]) if primitive.multiple else result.var
         node.vars = [*(operand.var if type(operand) is Value else None for operand in operands), last]

@@ -12,13 +12,13 @@ from tensorlite.core.errors import describe
 from tensorlite.core.layout import spell_out
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Size, broadcast_shapes, same, shape_of
-from tensorlite.core.value import Value, layout_of
+from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, holds_tensors
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import Handle, Step, is_scalar, stable, value_of, write
 from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import cast, where
-from tensorlite.primitives.shapes import copy, inverse, permute, reshape, subscript
+from tensorlite.primitives.shapes import inverse, permute, reshape, subscript
 
 _INTP = np.dtype(np.intp)
 _WHOLE = slice(None)
@@ -178,11 +178,6 @@ def _source(source: Any, like: Value) -> Any:
     return stable(as_value(source, like.dtype, like.device))
 
 
-def _in_c_order(index: Value) -> Value:
-    """Return a stable index array. Kernels write in its memory order, which decides the last of repeated indices."""
-    return stable(index) if layout_of(index).is_contiguous else copy(index, order="C")
-
-
 def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
     """Carry out `target[index] = source`, or with `accumulate`, `np.add.at`."""
     # No Value of the target may be held during the write, or it could not happen in place.
@@ -194,8 +189,8 @@ def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
         return write(target, masked, fresh=True)
     else:
         selection = select(value_of(target), index)
-    steps, indices = selection.steps, list(map(_in_c_order, selection.indices))
-    if type(values) is Value and values.data.ndim:
+    steps, indices = selection.steps, list(map(stable, selection.indices))
+    if type(values) is Value and values.data.ndim and not (items and _has_shape(value_of(target), items, values)):
         if values.ndim > 1 and _covers(index, value_of(target).ndim):
             raise TypeError(f"assignment through a boolean mask needs a number or a vector, not shape {values.shape}")
         values = _lined_up(values, region(value_of(target), indices, tuple(steps)).shape, selection)
@@ -203,6 +198,11 @@ def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
         spell_out(items, value_of(target).ndim)  # Raises if there are too many.
         steps = []
     write(target, values, steps, indices, how)
+
+
+def _has_shape(array: Value, items: tuple[Any, ...], values: Value) -> bool:
+    """Say, quickly, whether `values` have just the shape that a basic index selects."""
+    return current().recorder is None and array.data[items].shape == values.data.shape
 
 
 def _covers(index: Any, ndim: int) -> bool:

@@ -63,7 +63,11 @@ def is_present(name, ours):
 def is_defined(name, ours, theirs):
     """Say whether one of SciPy's names has a definition of ours, and is not just forwarded."""
     thing = vars(ours).get(name)
-    return thing is not None and not inspect.ismodule(thing) and inspect.unwrap(thing) is not getattr(theirs, name)
+    return (
+        thing is not None
+        and not inspect.ismodule(thing)
+        and inspect.unwrap(thing) is not inspect.unwrap(getattr(theirs, name))
+    )
 
 
 def public(module):
