@@ -12,7 +12,7 @@ from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.selection import where
 from tensorlite.optim.optimizer import Optimizer, Settings, State
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 17
 
 
 def _like(param: Tensor, number: Any) -> Any:

@@ -191,3 +191,14 @@ def test_convolution_and_pooling_compile_to_what_their_kernels_give(data):
 
     both = tl.value_and_grad(loss, (0, 1))
     assert_same(compiled_call(both, x, weight), both(x, weight))
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "stride"),
+    [((2, 512, 7, 7), (70, 512, 3, 3), 1), ((2, 3, 113, 113), (20, 3, 11, 11), 4), ((1, 8, 300, 300), (9, 8, 3, 3), 1)],
+)
+def test_large_convolutions_compile_to_what_their_kernels_give(image, weight, stride):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-2, 3, shape).astype(np.float64) for shape in (image, weight))
+    both = tl.value_and_grad(lambda x, w: (tl.nn.functional.conv2d(x, w, None, stride, 1) ** 2).sum(), (0, 1))
+    assert_same(compiled_call(both, x, w), both(x, w))

@@ -8,7 +8,7 @@ from tests.rig.oracles import assert_same
 
 @pytest.mark.parametrize("make", [tl.optim.Adam, tl.optim.RMSprop, lambda params: tl.optim.SGD(params, momentum=0.9)])
 def test_blocks_get_what_separate_parameters_would(make):
-    start = tl.sin(tl.arange(301 * 700.0)).reshape(301, 700)
+    start = tl.sin(tl.arange(601 * 700.0)).reshape(601, 700)
     whole, parts = start.copy().requires_grad_(), [x.copy().requires_grad_() for x in tl.array_split(start, 7)]
     optimizer = make([whole, *parts])
     for _ in range(3):

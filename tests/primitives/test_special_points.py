@@ -1,0 +1,72 @@
+"""First and second derivatives at zeros, edges of domains, infinities, and huge and tiny numbers.
+
+The references are closed forms in extended precision, whose range holds every square that occurs here.
+"""
+
+import numpy as np
+import pytest
+
+import tensorlite as tl
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="this platform has no extended precision"),
+]
+
+SIZES = [1e-200, 1e-100, 1e-9, 0.5, 1 - 1e-12, 1, 1 + 1e-12, 30, 700, 1e100, 1e200, np.inf]
+POINTS = np.array([0, *SIZES, *(-size for size in SIZES)])
+
+SLOPES = {
+    "exp": (np.exp, np.exp),
+    "expm1": (np.exp, np.exp),
+    "log": (lambda x: 1 / x, lambda x: -1 / x**2),
+    "log1p": (lambda x: 1 / (1 + x), lambda x: -1 / (1 + x) ** 2),
+    "sqrt": (lambda x: 0.5 / np.sqrt(x), lambda x: -0.25 / np.sqrt(x) ** 3),
+    "cbrt": (lambda x: 1 / (3 * np.cbrt(x) ** 2), lambda x: -2 / (9 * np.cbrt(x) ** 5)),
+    "square": (lambda x: 2 * x, lambda x: np.full_like(x, 2)),
+    "reciprocal": (lambda x: -1 / x**2, lambda x: 2 / x**3),
+    "sin": (np.cos, lambda x: -np.sin(x)),
+    "sinh": (np.cosh, np.sinh),
+    "cosh": (np.sinh, np.cosh),
+    "arcsin": (lambda x: ((1 - x) * (1 + x)) ** -0.5, lambda x: x * ((1 - x) * (1 + x)) ** -1.5),
+    "arccos": (lambda x: -(((1 - x) * (1 + x)) ** -0.5), lambda x: -x * ((1 - x) * (1 + x)) ** -1.5),
+    "arctan": (lambda x: 1 / (1 + x * x), lambda x: -2 * x / (1 + x * x) ** 2),
+    "arcsinh": (lambda x: (1 + x * x) ** -0.5, lambda x: -x * (1 + x * x) ** -1.5),
+    "arccosh": (lambda x: ((x - 1) * (x + 1)) ** -0.5, lambda x: -x * ((x - 1) * (x + 1)) ** -1.5),
+    "arctanh": (lambda x: 1 / ((1 - x) * (1 + x)), lambda x: 2 * x / ((1 - x) * (1 + x)) ** 2),
+    "tanh": (lambda x: np.cosh(x) ** -2, lambda x: -2 * np.tanh(x) / np.cosh(x) ** 2),
+}
+
+# These rules add terms of size 1, so near a zero of the derivative they are right only to that rounding.
+ROUNDING = {("tanh", 1), ("tanh", 2), ("arcsin", 2), ("arccos", 2), ("arctanh", 2)}
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("name", SLOPES)
+def test_a_derivative_is_right_wherever_it_is_a_finite_number(name, order):
+    f = getattr(tl, name)
+    for _ in range(order):
+        f = tl.grad(f)
+    expected = SLOPES[name][order - 1](POINTS.astype(np.longdouble)).astype(float)
+    found = np.array([f(x) for x in POINTS])
+    defined = np.isfinite(expected) & ~np.isnan(getattr(np, name)(POINTS))
+    floor = 1e-15 if (name, order) in ROUNDING else 1e-290
+    np.testing.assert_allclose(found[defined], expected[defined], rtol=1e-12, atol=floor)
+    assert not np.isfinite(found[np.isinf(expected) & ~np.isnan(getattr(np, name)(POINTS))]).any()
+
+
+def test_binary_rules_at_zeros_ties_and_extremes():
+    for f, point, expected in [
+        (tl.power, (0.0, 2.0), (0, 0)),
+        (tl.power, (0.0, 1.0), (1, 0)),
+        (tl.hypot, (3e200, 4e200), (0.6, 0.8)),
+        (tl.hypot, (0.0, 0.0), (0, 0)),
+        (tl.arctan2, (3e-200, 4e-200), (0.16e200, -0.12e200)),
+        (tl.divide, (1e-200, 1e-200), (1e200, -1e200)),
+        (tl.logaddexp, (1e300, 1e300), (0.5, 0.5)),
+        (tl.logaddexp, (-np.inf, -np.inf), (0.5, 0.5)),
+        (tl.minimum, (np.inf, np.inf), (0.5, 0.5)),
+    ]:
+        np.testing.assert_allclose(tl.grad(f, (0, 1))(*point), expected)
+    for power, bend in [(1.0, 0), (2.0, 2), (3.0, 0)]:
+        assert tl.hessian(lambda x: x ** tl.tensor(power))(0.0) == bend
