@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from functools import reduce
-from operator import add
 from typing import Any
 
-from tensorlite.core.sizes import same
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.nn import functional as F
 from tensorlite.nn import init
@@ -17,10 +14,9 @@ from tensorlite.nn.dense import Dropout, Linear
 from tensorlite.nn.layer import Layer, new_parameter
 from tensorlite.nn.module import Module
 from tensorlite.nn.normalization import LayerNorm
-from tensorlite.ops.joining import split
 from tensorlite.ops.neural.arguments import beside
-from tensorlite.ops.neural.attention import as_bias, attention_with_weights
 from tensorlite.ops.neural.dense import checked_rate
+from tensorlite.ops.neural.multihead import attend_in_heads, project
 
 _ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu}
 
@@ -88,54 +84,20 @@ class MultiheadAttention(Layer):
             average_attn_weights: Return the mean of the heads' weights.
             is_causal: Hide from each query the keys after its own position. It needs no mask.
         """
-        projected = self._project(query, key, value)
-        ranks = {x.ndim for x in projected}
-        if ranks not in ({2}, {3}):
-            raise ValueError(f"query, key and value all have 2 axes or all have 3, not {[x.ndim for x in projected]}")
-        single = ranks == {2}
-        query, key, value = (self._as_heads(x) for x in projected)
-        if not same(query.shape[0], key.shape[0]):
-            raise ValueError(f"the query's batch is {query.shape[0]} and the key's {key.shape[0]}; see batch_first")
-        mask = self._mask(query, key, attn_mask, key_padding_mask, single)
-        dropout = self.dropout if self.training else 0.0
-        weights = None
-        if need_weights:
-            heads, weights = attention_with_weights(query, key, value, mask, dropout, is_causal)
-            weights = weights.mean(1) if average_attn_weights else weights
-            weights = weights[0] if single else weights
-        else:
-            heads = F.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal)
-        merged = heads.transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
-        return self.out_proj(merged.reshape(projected[0].shape)), weights
-
-    def _project(self, query: ArrayLike, key: ArrayLike, value: ArrayLike) -> list[Tensor]:
-        if self.in_proj_weight is not None and query is key is value:
-            return split(F.linear(query, self.in_proj_weight, self.in_proj_bias), 3, -1)
-        separate = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
-        weights = separate if self.in_proj_weight is None else split(self.in_proj_weight, 3)
-        biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)
-        return [F.linear(*arguments) for arguments in zip((query, key, value), weights, biases, strict=True)]
-
-    def _as_heads(self, x: Tensor) -> Tensor:
-        """Return the view `(batch, heads, length, head_dim)`."""
-        x = x[None] if x.ndim == 2 else x if self.batch_first else x.swapaxes(0, 1)
-        return x.reshape(*x.shape[:2], self.num_heads, self.head_dim).swapaxes(1, 2)
-
-    def _mask(self, query: Tensor, key: Tensor, pairs: ArrayLike, padding: ArrayLike, single: bool) -> Tensor | None:
-        batch, heads, queries, keys = *query.shape[:3], key.shape[2]
-        biases = []
-        if pairs is not None:
-            bias = as_bias(pairs, query, true_hides=True)
-            shapes = (queries, keys), (batch * heads, queries, keys)
-            if not any(same(bias.shape, shape) for shape in shapes):
-                raise ValueError(f"attn_mask must have shape {shapes[0]} or {shapes[1]}, not {bias.shape}")
-            biases.append(bias.reshape(batch, heads, queries, keys) if bias.ndim == 3 else bias)
-        if padding is not None:
-            bias, shape = as_bias(padding, query, true_hides=True), (keys,) if single else (batch, keys)
-            if not same(bias.shape, shape):
-                raise ValueError(f"key_padding_mask must have shape {shape}, not {bias.shape}")
-            biases.append(bias.reshape(batch, 1, 1, keys))
-        return reduce(add, biases) if biases else None
+        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        projected = project(query, key, value, self.in_proj_weight, separate, self.in_proj_bias)
+        merged, weights = attend_in_heads(
+            projected,
+            self.num_heads,
+            attn_mask,
+            key_padding_mask,
+            dropout=self.dropout if self.training else 0.0,
+            is_causal=is_causal,
+            batch_first=self.batch_first,
+            need_weights=need_weights,
+            average=average_attn_weights,
+        )
+        return self.out_proj(merged), weights
 
 
 class TransformerEncoderLayer(Module):

@@ -43,6 +43,7 @@ from tensorlite.ops.neural.losses import (
     nll_loss,
     smooth_l1_loss,
 )
+from tensorlite.ops.neural.multihead import multi_head_attention_forward
 from tensorlite.ops.neural.normalization import (
     batch_norm,
     cosine_similarity,
@@ -75,7 +76,7 @@ __all__ = [
     "conv_transpose3d", "cosine_similarity", "cross_entropy", "dropout", "dropout1d", "dropout2d", "elu", "embedding",
     "gelu", "glu", "group_norm", "gru_cell", "hardsigmoid", "hardswish", "hardtanh", "huber_loss", "interpolate",
     "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid", "lstm_cell", "max_pool1d",
-    "max_pool2d", "max_pool3d", "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6",
-    "rms_norm", "rnn_relu_cell", "rnn_tanh_cell", "scaled_dot_product_attention", "selu", "sigmoid", "silu",
-    "smooth_l1_loss", "softmax", "softplus", "softsign", "tanh",
+    "max_pool2d", "max_pool3d", "mish", "mse_loss", "multi_head_attention_forward", "nll_loss", "normalize", "one_hot",
+    "pad", "prelu", "relu", "relu6", "rms_norm", "rnn_relu_cell", "rnn_tanh_cell", "scaled_dot_product_attention",
+    "selu", "sigmoid", "silu", "smooth_l1_loss", "softmax", "softplus", "softsign", "tanh",
 ]  # fmt: skip
