@@ -13,6 +13,7 @@ from numpy import uint8, uint16, uint32, uint64
 from tensorlite.core.device import device, list_devices
 from tensorlite.core.errors import EagerFallbackWarning, TraceError
 from tensorlite.core.modes import no_grad
+from tensorlite.core.scopes import name_scope
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops import fallback as _fallback
 from tensorlite.ops.creation import *

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -42,7 +43,7 @@ def name_operation(error: Exception, name: str, operands: Iterable[Any]) -> None
 
 def user_line() -> tuple[str, int]:
     """Return the file and line of the innermost caller outside tensorlite and NumPy."""
-    *_, frame = _frames()
+    frame = _frames()[-1]
     return frame.f_code.co_filename, frame.f_lineno
 
 
@@ -51,12 +52,16 @@ def calling_modules() -> set[str]:
     return {frame.f_globals.get("__name__", "") for frame in _frames()}
 
 
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType = sys._getframe(2)
-    while frame.f_back and package_of(frame.f_globals.get("__name__")) in ("tensorlite", "numpy"):
-        yield frame
-        frame = frame.f_back
-    yield frame
+def _frames() -> list[FrameType]:
+    frames = [sys._getframe(2)]
+    while (caller := frames[-1].f_back) and _is_library(frames[-1].f_globals.get("__name__")):
+        frames.append(caller)
+    return frames
+
+
+@cache
+def _is_library(module_name: object) -> bool:
+    return package_of(module_name) in ("tensorlite", "numpy", "contextlib")
 
 
 def package_of(module_name: object) -> str:

@@ -15,31 +15,38 @@ R = TypeVar("R")
 
 
 class Mode:
-    """Whether the tape runs, who records, where new arrays go and what layers compute in.
+    """Whether the tape runs, who records, where new arrays go, what layers compute in and which scopes are open.
 
-    Each remembers the one that it replaced.
+    `scope` holds the names from the outermost in. It is None while nobody cares for them, and then Modules open
+    none. Each mode remembers the one that it replaced.
     """
 
-    __slots__ = ("autocast", "device", "outer", "recorder", "taping")
+    __slots__ = ("autocast", "device", "outer", "recorder", "scope", "taping")
 
-    def __init__(self, taping: bool, recorder: Any, device: Device | None, autocast: Any, outer: Any) -> None:
+    def __init__(
+        self, taping: bool, recorder: Any, device: Device | None, autocast: Any, scope: Any, outer: Any
+    ) -> None:
         self.taping = taping
         self.recorder = recorder
         self.device = device
         self.autocast = autocast
+        self.scope: tuple[str, ...] | None = scope
         self.outer = outer
 
 
-_MODE = ContextVar("tensorlite.mode", default=Mode(True, None, None, None, None))  # noqa: B039 (it never changes)
+_MODE = ContextVar("tensorlite.mode", default=Mode(True, None, None, None, None, None))  # noqa: B039 (it never changes)
 current = _MODE.get
 
 
 class using:
     """A block in which some fields of the mode differ. It holds no state, so threads can share one."""
 
-    __slots__ = ("autocast", "device", "recorder", "taping")
+    __slots__ = ("autocast", "device", "recorder", "scope", "taping")
 
-    def __init__(self, *, taping: Any = ..., recorder: Any = ..., device: Any = ..., autocast: Any = ...) -> None:
+    def __init__(
+        self, *, taping: Any = ..., recorder: Any = ..., device: Any = ..., autocast: Any = ..., scope: Any = ...
+    ) -> None:
+        self.scope = scope
         self.taping = taping
         self.recorder = recorder
         self.device = device
@@ -50,7 +57,8 @@ class using:
         taping = mode.taping if self.taping is ... else self.taping
         recorder = mode.recorder if self.recorder is ... else self.recorder
         device = mode.device if self.device is ... else self.device
-        _MODE.set(Mode(taping, recorder, device, mode.autocast if self.autocast is ... else self.autocast, mode))
+        autocast = mode.autocast if self.autocast is ... else self.autocast
+        _MODE.set(Mode(taping, recorder, device, autocast, mode.scope if self.scope is ... else self.scope, mode))
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         _MODE.set(current().outer)

@@ -11,18 +11,29 @@ if TYPE_CHECKING:
     from tensorlite.core.primitive import Primitive
 
 
+class Origin(NamedTuple):
+    """Where the user asked for an operation."""
+
+    scope: tuple[str, ...] = ()
+    """The name scopes that were opened within the recording."""
+    line: tuple[str, int] | None = None
+    device: Device | None = None
+    """The device of the block around it."""
+
+
+NOWHERE = Origin()
+
+
 class Var(Spec):
     """A value in a program. Its layout is known for inputs only."""
 
     __slots__ = ("device", "origin", "scope", "varies")
 
-    origin: tuple[str, int]
-    """The user's line that made it, where a recorder cares to note that."""
-
     def __init__(self, like: Any, device: Device, scope: Any = None, *, is_input: bool = False) -> None:
         super().__init__(like.shape, like.dtype, layout_of(like) if is_input else None)
         self.device = device
         self.scope = scope
+        self.origin = NOWHERE
         self.varies = is_input
         """Whether it depends on an input, of its own program or of one around that."""
 
@@ -35,6 +46,10 @@ class Instruction(NamedTuple):
     results: tuple[Var, ...]
     taped: bool
     """False under `no_grad`, where a replay must stop gradients too."""
+
+    @property
+    def origin(self) -> Origin:
+        return self.results[0].origin if self.results else NOWHERE
 
 
 class Program:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from tensorlite.core.apply import keepable, wrap
@@ -12,7 +12,7 @@ from tensorlite.core.errors import user_line
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.program import Instruction, Program, Var
+from tensorlite.core.program import Instruction, Origin, Program, Var
 from tensorlite.core.sizes import Size, names_in, typical
 from tensorlite.core.value import SHARED, Spec, Value, layout_of
 
@@ -41,6 +41,8 @@ class Recorder:
         self.instructions: list[Instruction] = []
         self.objection: tuple[str, tuple[str, int]] | None = None
         """The first reason why the program might not repeat what the function did, with the user's line."""
+        self._replayed: Origin | None = None
+        self._depth = len(current().scope or ())
         self._constant_vars: dict[int, Var] = {}
 
     def object(self, reason: str, where: tuple[str, int] | None = None) -> None:
@@ -115,11 +117,30 @@ class Recorder:
         result = wrap(primitive, operands, data, params, device)
         values = result if primitive.multiple else (result,)
         varies = not known or any(type(argument) is Var and argument.varies for argument in arguments)
+        origin = self.origin()
         for value in values:
             value.var = Var(value.data, value.device, self.scope)
-            value.var.varies = varies
+            value.var.varies, value.var.origin = varies, origin
         self.instructions.append(Instruction(primitive, arguments, params, tuple([v.var for v in values]), taped))
         return result
+
+    def origin(self) -> Origin:
+        """Return the origin of an operation that is recorded now."""
+        mode, replayed = current(), self._replayed
+        scope = mode.scope[self._depth :] if mode.scope else ()
+        if replayed is None:
+            return Origin(scope, user_line(), mode.device)
+        return Origin(scope + replayed.scope, replayed.line, replayed.device) if scope else replayed
+
+    @contextmanager
+    def replaying(self, origin: Origin) -> Iterator[None]:
+        """Return a block whose operations stand for one that has this origin."""
+        before = self._replayed
+        self._replayed = origin._replace(scope=before.scope + origin.scope) if before else origin
+        try:
+            yield
+        finally:
+            self._replayed = before
 
     def forget(self) -> None:
         """Drop what has been recorded so far."""

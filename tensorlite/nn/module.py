@@ -10,7 +10,8 @@ import numpy as np
 
 from tensorlite.core.device import Device
 from tensorlite.core.dtypes import checked, is_inexact
-from tensorlite.core.modes import no_grad
+from tensorlite.core.modes import current, no_grad
+from tensorlite.core.scopes import module_scope
 from tensorlite.handle.memory import is_scalar, replace, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.nn.state import IncompatibleKeys, load_state
@@ -72,6 +73,9 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if current().scope is not None:
+            with module_scope(self):
+                return self._call_with_hooks(list(self._hooks or ()), args, kwargs)
         if self._hooks:
             return self._call_with_hooks(list(self._hooks), args, kwargs)
         return self.forward(*args, **kwargs)

@@ -67,7 +67,7 @@ def capture(f: Callable[..., Any], *examples: Any) -> Graph:
     others = [leaf for leaf in arguments if not isinstance(leaf, Tensor)]
     if sys.getprofile() is not None:
         raise TraceError("capture needs the hook that a profiler holds; capture before profiling")
-    with using(recorder=None, taping=True), Tracer(tensors, (name_of(f), user_line())) as tracer:
+    with using(recorder=None, taping=True, scope=()), Tracer(tensors, (name_of(f), user_line())) as tracer:
         recording = tracer.recording(tracer.run(f, unflatten(structure, arguments), {}, others))
         if tracer.objection:
             reason, (file, line) = tracer.objection

@@ -49,9 +49,6 @@ class _Detector(Journal):
         with np.errstate(all="ignore"):
             result = super().record(primitive, operands, arrays, params, device, taped)
         self.forget()
-        for value in result if primitive.multiple else (result,):
-            if value.var is not None and self.owns(value):
-                value.var.origin = user_line()
         # Within a rule, values may pass through NaN on their way to being masked. Its results are checked below.
         if not self.in_backward and not _is_finite(result) and _is_finite(operands):
             file, line = user_line()
@@ -61,8 +58,8 @@ class _Detector(Journal):
     def note_cotangent(self, node: Any, g: Any, share: Any) -> None:
         if not _is_finite(share) and _is_finite(g):
             result = node.vars and node.vars[-1]
-            origin = getattr(result[0] if type(result) is tuple else result, "origin", None)
-            where = "{}:{}".format(*origin) if origin else "outside detect_anomaly"
+            var = result[0] if type(result) is tuple else result
+            where = "{}:{}".format(*var.origin.line) if var and var.origin.line else "outside detect_anomaly"
             raise FloatingPointError(
                 f"{where}: the gradient of {node.derivative.primitive} gave NaN or inf in backward"
             )

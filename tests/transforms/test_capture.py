@@ -69,3 +69,29 @@ def test_a_wrong_input_is_named():
         graph(np.ones((3, 2)), np.full(3, 2))
     with pytest.raises(ValueError, match=r"does not hold for \{'n': 1\}"):
         graph(np.ones((1, 2)), np.ones(1, int))
+
+
+def test_instructions_keep_their_scope_and_line_through_transforms():
+    class Net(tl.nn.Module):
+        def __init__(self):
+            self.blocks = tl.nn.ModuleList([tl.nn.Sequential(tl.nn.Tanh())])
+
+        def forward(self, x):
+            with tl.name_scope("inner"):
+                return tl.nn.ReLU()(self.blocks[0](x))
+
+    graph = tl.capture(tl.name_scope("outer")(lambda x: Net()(x)), tl.placeholder(3, float))
+    again = tl.capture(graph, tl.placeholder(3, float))
+    line = __file__, Net.forward.__code__.co_firstlineno + 2
+    for each in (graph, again):
+        assert [instruction.origin[:2] for instruction in each._recording.program.instructions] == [
+            (("outer", "Net", "inner", "blocks.0", "0"), line),
+            (("outer", "Net", "inner", "ReLU"), line),
+        ]
+
+
+def test_a_model_compiles_within_a_scope():
+    model = tl.nn.Sequential(tl.nn.Linear(2, 2), tl.nn.ReLU())
+    x = tl.ones((1, 2), tl.float32)
+    with tl.name_scope("a"):
+        assert_allclose(tl.jit(model, strict=True)(x).numpy(), model(x).numpy(), rtol=1e-6)
