@@ -1,20 +1,22 @@
-"""Every test record beside NumPy, on 16 elements and on a million, and its backward pass beside its forward pass.
+"""Every test record beside NumPy on a million elements, its backward pass beside its forward pass, and each ufunc on 16.
 
-python sweep.py [part of a record's name] [--worst ROWS]
+python sweep.py [pattern for the records' names] [--shard 2/5] [--all] [--elements N]
 
-A record's axes of length 3, or else all its axes, are stretched until an input or a result is large enough, or a call
-in both libraries together takes a fifth of a second. Records that cannot be stretched are counted and left out.
+A line is printed as soon as a record misses a limit. A record's axes of length 3, or else all its axes, are stretched
+until an input or a result is large enough, or a call would take a tenth of a second.
 """
 
 import argparse
 import math
+import re
+import statistics
 import sys
 import time
+import timeit
 import warnings
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 import tensorlite as tl
 
@@ -22,39 +24,48 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.rig.oracles import leaves
 from tests.rig.records import CASES
 
-SMALL, LARGE = 16, 1_000_000
+FORWARD, BACKWARD, UFUNC = 1.2, 6, 1e-6
+"""The limits: a ratio to NumPy, a ratio to forward, and seconds more than NumPy."""
+FIXED = 100e-6
+"""What a record's few calls may cost beyond a ratio, since a view takes no time at any size."""
+LONGEST = 0.1
 
 
-def best_times(*functions, budget=0.02):
-    """Return each function's shortest time. They take turns, so that noise reaches all alike."""
-    best, rounds, deadline = [math.inf] * len(functions), 0, time.perf_counter() + budget
-    while rounds < 3 or time.perf_counter() < deadline:
-        rounds += 1
-        for position, function in enumerate(functions):
-            start = time.perf_counter()
-            function()
-            best[position] = min(best[position], time.perf_counter() - start)
-    return best
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def best_times(ours, reference, limit):
+    """Return the shortest time of each. They take turns, and go on for longer while ours misses the limit."""
+    times, deadline = [], time.perf_counter() + 3 * LONGEST
+    while True:
+        times.append((seconds(ours), seconds(reference)))
+        mine, theirs = map(min, zip(*times))
+        if len(times) > 1 and (mine <= limit * theirs + FIXED or len(times) == 12 or time.perf_counter() > deadline):
+            return mine, theirs
 
 
 def stretched(case, target, stretches):
     """Return a record's inputs at about `target` elements, and that number; or None where NumPy refuses them."""
-    length, rng = 4, np.random.default_rng(0)
-    while True:
+    length, rng, previous = 4, np.random.default_rng(0), None
+    while length <= 4 * target:
         shapes = [tuple(length if stretches(size) else size for size in each.shape) for each in case.inputs]
-        start = time.perf_counter()
         try:
             arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
+            start = time.perf_counter()
             size = max(np.size(array) for array in (*arrays, *leaves(case.call(np, *arrays))))
         except (ValueError, IndexError, TypeError, RuntimeError, AssertionError):
             return None
-        case.call(tl, *map(tl.asarray, arrays))
-        if size >= target or time.perf_counter() - start > 0.2:
+        room = LONGEST / (time.perf_counter() - start)
+        if size >= 0.9 * target or room < 4:
             return arrays, size
-        if length > 4 * target:
-            return None
-        most = 2 if size < 16 * length else 1.25  # Some results grow exponentially with the length.
-        length = math.ceil(length * min(most, max(1.05, math.sqrt(target / max(size, 1)))))
+        # The size is taken to grow as the power of the length that the last step showed, and the time as its square.
+        power = max(math.log(max(size, 1) / previous[1], length / previous[0]), 1) if previous else 4
+        previous = length, max(size, 1)
+        length = math.ceil(length * min(target / max(size, 1), math.sqrt(room), 16) ** (1 / power))
+    return None
 
 
 def inputs_for(case, target):
@@ -65,7 +76,7 @@ def inputs_for(case, target):
 
 def beside_numpy(case, arrays):
     tensors = [tl.tensor(array) for array in arrays]
-    return best_times(lambda: case.call(tl, *tensors), lambda: case.call(np, *arrays))
+    return best_times(lambda: case.call(tl, *tensors), lambda: case.call(np, *arrays), FORWARD)
 
 
 def beside_forward(case, arrays):
@@ -74,47 +85,76 @@ def beside_forward(case, arrays):
     wanted = [tensor for tensor in tensors if tensor.requires_grad]
     seeds = [tl.ones_like(result) for result in results]
 
+    def forward():
+        case.call(tl, *tensors)
+        return [tensor.copy() for tensor in wanted]  # Even the gradient of a view has to be written out.
+
     def backward():
         tl.autograd.grad(results, wanted, seeds, retain_graph=True, allow_unused=True)
 
-    return best_times(backward, lambda: case.call(tl, *tensors)) if results else None
+    return best_times(backward, forward, BACKWARD) if results else None
 
 
-def report(title, rows, worst):
-    if not rows:
-        return
-    rows.sort(key=lambda row: -row[2] / row[3])
-    middle = rows[len(rows) // 2]
-    print(f"\n{title}: {len(rows)} of the records, median ratio {middle[2] / middle[3]:.2f}")
-    print(f"{'record':48}{'elements':>10}{'µs':>12}{'against µs':>12}{'ratio':>8}")
-    for case, size, ours, reference in rows[:worst]:
-        code = case.call.__code__
-        where = (
-            "" if code.co_filename.endswith("case.py") else f" ({Path(code.co_filename).name}:{code.co_firstlineno})"
-        )
-        print(f"{case.name + where:48}{size:10}{ours * 1e6:12.1f}{reference * 1e6:12.1f}{ours / reference:8.2f}")
+def label(case):
+    code = case.call.__code__
+    file = Path(code.co_filename).name
+    return case.name if file == "case.py" else f"{case.name} ({file}:{code.co_firstlineno})"
+
+
+def sweep_records(cases, elements, show_all):
+    tables = {"against NumPy": (beside_numpy, FORWARD, []), "backward": (beside_forward, BACKWARD, [])}
+    print(f"{'record':50}{'':14}{'elements':>9}{'ms':>9}{'against':>9}{'ratio':>7}")
+    for case in cases:
+        if found := inputs_for(case, elements):
+            for title, (measure, limit, rows) in tables.items():
+                if times := measure(case, found[0]):
+                    ours, reference = times
+                    rows.append((ours / reference, ours <= limit * reference + FIXED))
+                    if show_all or not rows[-1][1]:
+                        figures = f"{found[1]:9}{ours * 1e3:9.2f}{reference * 1e3:9.2f}{ours / reference:7.2f}"
+                        print(f"{label(case):50}{title:14}{figures}", flush=True)
+    for title, (_, limit, rows) in tables.items():
+        if rows:
+            ratios, within = zip(*rows)
+            print(f"{title}: {sum(within)} of {len(rows)} within {limit}x, median {statistics.median(ratios):.2f}x")
+    print(f"{len(cases) - len(tables['against NumPy'][2])} of {len(cases)} records cannot be stretched")
+
+
+def extra_time(ufunc, ours):
+    """Return how much longer than `ufunc` on ndarrays of 16 elements `ours` takes on Tensors."""
+    kinds = "dl" if ufunc is np.ldexp else ("d" if any("d" in loop for loop in ufunc.types) else "l") * ufunc.nin
+    arrays = [np.full(16, 1.5 if kind == "l" or ufunc is np.arccosh else 0.5, kind) for kind in kinds]
+    statement = f"f({', '.join('xy'[: ufunc.nin])})"
+    calls = (ours, map(tl.tensor, arrays)), (ufunc, arrays)
+    timers = [timeit.Timer(statement, globals=dict(zip("fxy", (f, *inputs)))) for f, inputs in calls]
+    mine, theirs = map(min, zip(*[[timer.timeit(100) / 100 for timer in timers] for _ in range(15)]))
+    return mine - theirs
+
+
+def sweep_ufuncs(ufuncs, show_all):
+    for spelling, find in (("tl", lambda ufunc: getattr(tl, ufunc.__name__)), ("np", lambda ufunc: ufunc)):
+        extras = {ufunc.__name__: extra_time(ufunc, find(ufunc)) for ufunc in ufuncs}
+        within, middle = sum(extra <= UFUNC for extra in extras.values()), statistics.median(extras.values())
+        print(f"{spelling}.f(t) on 16: {within} of {len(extras)} ufuncs within 1 µs, median {middle * 1e6:.2f} µs more")
+        print(*(f"{name} {extra * 1e6:.2f}" for name, extra in extras.items() if show_all or extra > UFUNC), sep=", ")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("name", nargs="?", default="", help="time only the records whose names contain this")
-    parser.add_argument("--worst", type=int, default=25, help="rows to show in each table")
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression; 'ufuncs' times just those")
+    parser.add_argument("--shard", default="1/1", help="which of how many equal shares of the records to time")
+    parser.add_argument("--all", action="store_true", help="also show what is within the limits")
+    parser.add_argument("--elements", type=int, default=1_000_000)
     options = parser.parse_args()
+    share, shares = map(int, options.shard.split("/"))
     warnings.simplefilter("ignore")
 
-    cases = [case for case in CASES if case.in_numpy and case.inputs and options.name in case.name]
-    small, large, backward = [], [], []
-    for case in tqdm(cases, disable=None):
-        if found := inputs_for(case, SMALL):
-            small.append((case, found[1], *beside_numpy(case, found[0])))
-        if found := inputs_for(case, LARGE):
-            large.append((case, found[1], *beside_numpy(case, found[0])))
-            if times := beside_forward(case, found[0]):
-                backward.append((case, found[1], *times))
-    print(f"{len(cases)} records, of which {len(cases) - len(large)} cannot be stretched")
-    report("Small arrays, against NumPy", small, options.worst)
-    report("Large arrays, against NumPy", large, options.worst)
-    report("Large arrays, backward against forward", backward, options.worst)
+    if options.pattern in ("", "ufuncs") and share == 1:
+        ufuncs = {each for name, each in vars(np).items() if isinstance(each, np.ufunc) and hasattr(tl, name)}
+        sweep_ufuncs(sorted((each for each in ufuncs if not each.signature), key=str), options.all)
+    cases = [case for case in CASES if case.in_numpy and case.inputs and re.search(options.pattern, label(case))]
+    if cases:
+        sweep_records(cases[share - 1 :: shares], options.elements, options.all)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import copy
 import inspect
+import operator
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -195,3 +197,49 @@ def test_a_checkpointed_draw_is_the_same_in_backward():
     y = tl.checkpoint(lambda x: x * tl.random.rand(3))(x)
     y.sum().backward()
     assert_same(x.grad, y)
+
+
+FOREIGN_SHUFFLES = {
+    "legacy": lambda x: np.random.RandomState(0).shuffle(x),
+    "generator": lambda x: np.random.default_rng(0).shuffle(x),
+    "python": lambda x: random.Random(0).shuffle(x),
+}
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("name", FOREIGN_SHUFFLES)
+@pytest.mark.parametrize("shape", [(2, 3), (50,), (50, 3), (9, 2, 2)])
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x[::-1], lambda x: tl.asarray(x.numpy())])
+def test_other_libraries_shuffle_rows_without_losing_any(name, shape, part):
+    array, order = np.arange(np.prod(shape)).reshape(shape), list(range(shape[0]))
+    x = part(tl.tensor(array))
+    before = x.copy()
+    FOREIGN_SHUFFLES[name](x)
+    FOREIGN_SHUFFLES[name](order)
+    assert x.tolist() == before[order].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("name", FOREIGN_SHUFFLES)
+def test_gradients_follow_the_rows_that_other_libraries_shuffle(name):
+    x, order = tl.ones((6, 2), requires_grad=True), list(range(6))
+    y = x.copy()
+    FOREIGN_SHUFFLES[name](y)
+    FOREIGN_SHUFFLES[name](order)
+    (y * np.arange(6)[:, None]).sum().backward()
+    assert x.grad[order, 0].tolist() == list(range(6))
+
+
+def test_a_swap_of_rows_that_is_written_out_copies_one_as_in_numpy():
+    def by_statement(x):
+        x[0], x[1] = x[1], x[0]
+
+    def by_calls(x):
+        second, first = x[1], x[0]
+        operator.setitem(x, 0, second)
+        operator.setitem(x, 1, first)
+
+    for swap in by_statement, by_calls:
+        ours, theirs = tl.eye(3), np.eye(3)
+        swap(ours), swap(theirs)
+        assert ours.tolist() == theirs.tolist()

@@ -25,6 +25,7 @@ from tensorlite.handle.inplace import deliver
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import Cut, Handle, Root, Step, View, follow, is_leaf, is_scalar, link, root_of, value_of
 from tensorlite.handle.methods import ArrayLike, Axis, Methods
+from tensorlite.handle.shuffling import save_swapped_row
 from tensorlite.handle.table import FUNCTIONS, call
 from tensorlite.primitives import pointwise as P
 from tensorlite.primitives import shapes
@@ -235,6 +236,8 @@ class Tensor(Methods, Conversions):
         return wrap(value)
 
     def __setitem__(self, index: Any, values: ArrayLike) -> None:
+        if type(values) is Tensor and values._memory and type(index) is int:
+            save_swapped_row(values, sys._getframe(1))
         try:
             indexing.store(self, index, values)
         except IndexError as error:
@@ -281,6 +284,8 @@ class Tensor(Methods, Conversions):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         ours = FUNCTIONS[ufunc]
+        if ours and not kwargs and method == "__call__":  # These spellings of the call are the quickest.
+            return ours(self) if len(inputs) == 1 else ours(*inputs)
         if method != "__call__":
             ours, ufunc = getattr(ours, method, None), getattr(ufunc, method)
         return ours(*inputs, **kwargs) if ours else FUNCTIONS[None](ufunc, inputs, kwargs)

@@ -55,6 +55,7 @@ class Ufunc(Protocol):
     at: Callable[..., None]
 
 
+_new = object.__new__
 _ATTRIBUTES = ("nin", "nout", "nargs", "identity", "ntypes", "types", "signature", "resolve_dtypes")
 
 
@@ -65,13 +66,25 @@ def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
     def unary(x: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
             return _call(original, primitives, (x,), out, **options)
-        return wrap(apply_unary(primitive, (x._value or x._refresh()) if type(x) is Tensor else as_value(x)))
+        result = _new(Tensor)
+        result._value = apply_unary(primitive, (x._value or x._refresh()) if type(x) is Tensor else as_value(x))
+        result._memory = result._grad = None
+        return result
 
     def binary(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
             return _call(original, primitives, (x1, x2), out, **options)
-        x, y = operands(x1, x2)
-        return wrap(apply_binary(primitive, leading(x, y), y))
+        if type(x1) is Tensor and type(x2) is Tensor:
+            x, y = x1._value or x1._refresh(), x2._value or x2._refresh()
+        elif type(x1) is Tensor and type(x2) in NUMBERS:
+            x, y = x1._value or x1._refresh(), x2
+        else:
+            x, y = operands(x1, x2)
+            x = leading(x, y)
+        result = _new(Tensor)
+        result._value = apply_binary(primitive, x, y)
+        result._memory = result._grad = None
+        return result
 
     def general(*args: ArrayLike, out: Any = None, **options: Any) -> Any:
         inputs, outs = args[: original.nin], args[original.nin :]
