@@ -47,47 +47,48 @@ def best_times(ours, reference, limit):
             return mine, theirs
 
 
-def stretched(case, target, stretches):
-    """Return a record's inputs at about `target` elements, and that number; or None where NumPy refuses them."""
+def stretched(case, target, stretches, taped):
+    """Return a record's arrays and Tensors at about `target` elements, and that number; or None if it cannot grow."""
     length, rng, previous = 4, np.random.default_rng(0), None
     while length <= 4 * target:
         shapes = [tuple(length if stretches(size) else size for size in each.shape) for each in case.inputs]
         try:
             arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
+            tensors = [tl.tensor(array, requires_grad=taped and array.dtype.kind in "fc") for array in arrays]
             start = time.perf_counter()
-            size = max(np.size(array) for array in (*arrays, *leaves(case.call(np, *arrays))))
+            size = max(1, *(np.size(array) for array in (*arrays, *leaves(case.call(tl, *tensors)))))
         except (ValueError, IndexError, TypeError, RuntimeError, AssertionError):
             return None
         room = LONGEST / (time.perf_counter() - start)
-        if size >= 0.9 * target or room < 4:
-            return arrays, size
-        # The size is taken to grow as the power of the length that the last step showed, and the time as its square.
-        power = max(math.log(max(size, 1) / previous[1], length / previous[0]), 1) if previous else 4
-        previous = length, max(size, 1)
-        length = math.ceil(length * min(target / max(size, 1), math.sqrt(room), 16) ** (1 / power))
+        if size >= 0.9 * target or (room < 2 and previous):
+            return arrays, tensors, size
+        # The size is taken to grow as the power of the length that the last step showed.
+        power = max(math.log(size / previous[1], length / previous[0]), 1) if previous else 4
+        previous = length, size
+        length = math.ceil(length * min(target / size, max(room, 2), 12) ** (1 / power))
     return None
 
 
-def inputs_for(case, target):
-    if any(3 in each.shape for each in case.inputs) and (found := stretched(case, target, lambda size: size == 3)):
-        return found
-    return stretched(case, target, lambda size: size > 1)
+def inputs_for(case, target, taped):
+    has_threes = any(3 in each.shape for each in case.inputs)
+    found = has_threes and stretched(case, target, lambda size: size == 3, taped)
+    return found or stretched(case, target, lambda size: size > 1, taped)
 
 
-def beside_numpy(case, arrays):
-    tensors = [tl.tensor(array) for array in arrays]
+def beside_numpy(case, arrays, tensors):
     return best_times(lambda: case.call(tl, *tensors), lambda: case.call(np, *arrays), FORWARD)
 
 
-def beside_forward(case, arrays):
-    tensors = [tl.tensor(array, requires_grad=array.dtype.kind in "fc") for array in arrays]
+def beside_forward(case, arrays, tensors):
     results = [result for result in leaves(case.call(tl, *tensors)) if result.requires_grad]
     wanted = [tensor for tensor in tensors if tensor.requires_grad]
     seeds = [tl.ones_like(result) for result in results]
 
     def forward():
         case.call(tl, *tensors)
-        return [tensor.copy() for tensor in wanted]  # Even the gradient of a view has to be written out.
+        for result in results:  # A view is free, but its gradient has to be read and written.
+            if result.base is not None:
+                result.copy(), result.base.copy()
 
     def backward():
         tl.autograd.grad(results, wanted, seeds, retain_graph=True, allow_unused=True)
@@ -105,14 +106,14 @@ def sweep_records(cases, elements, show_all):
     tables = {"against NumPy": (beside_numpy, FORWARD, []), "backward": (beside_forward, BACKWARD, [])}
     print(f"{'record':50}{'':14}{'elements':>9}{'ms':>9}{'against':>9}{'ratio':>7}")
     for case in cases:
-        if found := inputs_for(case, elements):
-            for title, (measure, limit, rows) in tables.items():
-                if times := measure(case, found[0]):
-                    ours, reference = times
-                    rows.append((ours / reference, ours <= limit * reference + FIXED))
-                    if show_all or not rows[-1][1]:
-                        figures = f"{found[1]:9}{ours * 1e3:9.2f}{reference * 1e3:9.2f}{ours / reference:7.2f}"
-                        print(f"{label(case):50}{title:14}{figures}", flush=True)
+        for title, (measure, limit, rows) in tables.items():
+            found = inputs_for(case, elements, taped=measure is beside_forward)
+            if times := found and measure(case, *found[:2]):
+                ours, reference = times
+                rows.append((ours / reference, ours <= limit * reference + FIXED))
+                if show_all or not rows[-1][1]:
+                    figures = f"{found[2]:9}{ours * 1e3:9.2f}{reference * 1e3:9.2f}{ours / reference:7.2f}"
+                    print(f"{label(case):50}{title:14}{figures}", flush=True)
     for title, (_, limit, rows) in tables.items():
         if rows:
             ratios, within = zip(*rows)
