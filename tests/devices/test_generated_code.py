@@ -67,16 +67,6 @@ def test_casts_match_numpy(source):
     )
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
-def test_vector_math_is_within_four_ulp_over_its_whole_range(name, dtype):
-    rng = np.random.default_rng(0)
-    any_bits = np.frombuffer(rng.bytes(400_000), dtype)
-    x = np.concatenate([any_bits, *(rng.uniform(-top, top, 50_000).astype(dtype) for top in (2, 110, 750))])
-    exact = getattr(np, name)(x.astype(np.longdouble)).astype(dtype)
-    assert_within_ulps(compiled_call(getattr(tl, name), x), exact, 4)
-
-
 def test_a_long_float32_sum_is_as_accurate_as_numpys():
     x = np.random.default_rng(0).uniform(0, 1, 3_000_001).astype(np.float32)
     exact = x.sum(dtype=np.float64)

@@ -86,9 +86,10 @@ class Function:
         return variable
 
     @contextmanager
-    def when(self, condition: Lanes) -> Iterator[None]:
+    def when(self, condition: Lanes, rarely: bool = False) -> Iterator[None]:
         inside, after = self._name(), self._name()
-        self.lines += [f"br {condition.typed}, label %{inside}, label %{after}", f"{inside}:"]
+        odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
+        self.lines += [f"br {condition.typed}, label %{inside}, label %{after}{odds}", f"{inside}:"]
         yield
         self.lines += [f"br label %{after}", f"{after}:"]
 
@@ -184,6 +185,10 @@ class Lanes:
     def resize(self, lanes: int) -> Lanes:
         """Keep the first lanes, or add lanes of zeros."""
         return self if lanes == self.lanes else self.shuffle([min(lane, self.lanes) for lane in range(lanes)])
+
+    def any(self) -> Lanes:
+        mask = self.function.let(f"bitcast {self.typed} to i{self.lanes}")
+        return self.like(f"icmp ne i{self.lanes} {mask}, 0", lanes=1)
 
     def select(self, if_true: Any, if_false: Any) -> Lanes:
         a, b = align(if_true, if_false)

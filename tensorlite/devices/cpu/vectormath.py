@@ -1,78 +1,197 @@
-"""Exponentials and logarithms as straight-line vector code, for float32 and float64."""
+"""Elementary functions as vector code for float32 and float64, within 4 ulp over their whole range.
+
+The tables are keyed by the size of a float, and start with the constant term. `tools/fit_polynomials.py` derives the
+polynomials. A lane's result never depends on the other lanes.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from tensorlite.devices.cpu.ir import Lanes
 
+# fmt: off
+# (expm1(x) - x) / x**2
+_EXPM1 = {
+    4: (0.49999997, 0.16666546, 0.041667443, 0.008366257, 0.0013869859),
+    8: (0.5000000000000006, 0.1666666666666665, 0.04166666666657631, 0.008333333333360438, 0.0013888888931372072,
+        0.00019841269769419956, 2.480150563476371e-05, 2.755737029508868e-06, 2.762587788809618e-07,
+        2.5063762619992574e-08),
+}
+# Each of the next three is (f(x) / x - 1) / x**2, in powers of x**2.
+_TANH = {
+    4: (-0.33331272, 0.13110583),
+    8: (-0.3333333333333249, 0.1333333333278476, -0.05396825278338331, 0.02186937079965321, -0.008857311240241078,
+        0.003444865066763657),
+}
+_ATANH = {
+    4: (0.33333388, 0.19988792, 0.14935432),
+    8: (0.3333333333333367, 0.19999999999708334, 0.1428571437101582, 0.1111109930150805, 0.09091781530933307,
+        0.07657038279412617, 0.07397873112065136),
+}
+_SIN = {
+    4: (-0.16666654, 0.008332106, -0.00019507883),
+    8: (-0.16666666666666627, 0.008333333333321128, -0.0001984126982877159, 2.7557313329891107e-06,
+        -2.5050701024069058e-08, 1.5893462883276242e-10),
+}
+# (cos(x) - 1) / x**2, in powers of x**2
+_COS = {
+    4: (-0.49999878, 0.041655347, -0.0013586169),
+    8: (-0.4999999999999935, 0.04166666666647193, -0.001388888886930345, 2.480157819742965e-05, -2.7555170869646575e-07,
+        2.062644528433825e-09),
+}
+# log(erfc(x)) / x + 1
+_ERF = {
+    4: (-0.12837921, -0.63661623, -0.102817275, 0.019333059, -0.00022634275, -0.0012332693, 0.0003731171,
+        -3.9435297e-05),
+    8: (-0.1283791670955125, -0.6366197723676105, -0.10277260330009982, 0.01912844696373522, 0.00020919522387075355,
+        -0.0016962104908301275, 0.0005901466514280901, -2.5954732041244072e-05, -6.429103544952398e-05,
+        2.9325198498123735e-05, -2.7979160036951397e-06, -3.5627291383454847e-06, 2.4283558119966353e-06,
+        -8.528976159155571e-07, 1.7374280914972365e-07, -8.261407736539024e-09, -7.8052984489156e-09,
+        3.155263829342324e-09, -6.807441287581543e-10, 9.531868074804596e-11, -8.693626847657383e-12,
+        4.731450372733199e-13, -1.1715853670752595e-14),
+}
+# fmt: on
+
 # ln 2 in two parts. The first is short enough that its product with any exponent is exact.
 _LN2 = {4: (0.693359375, -2.1219444005469057e-4), 8: (0.6931471803691238, 1.9082149292705877e-10)}
+# pi / 2 in three parts, all positive so that the sine of -0 keeps its sign, and the largest angle that they serve.
+_HALF_PI = {
+    4: (1.5707963, 7.5497894e-08, 5.390303e-15),
+    8: (1.5707963267948966, 6.123233995736765e-17, 1.082856673921914e-32),
+}
+_LARGEST_ANGLE = {4: 1e5, 8: 1e9}
 
 
 def _bits(x: Lanes) -> Lanes:
-    return x.convert("bitcast", f"i{x.dtype.itemsize}")
+    return x.convert("bitcast", f"u{x.dtype.itemsize}")
 
 
-def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """Evaluate by Horner's rule, with the constant term first in `coefficients`."""
+def _fma(x: Lanes, y: Lanes | float, z: Lanes | float) -> Lanes:
+    return x.intrinsic("fmuladd", y, z)
+
+
+def _horner(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     total = x.function.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        total = x.intrinsic("fmuladd", total, coefficient)
+        total = _fma(x, total, coefficient)
     return total
 
 
-def _power_of_two(n: Lanes, like: Lanes) -> Lanes:
-    info = np.finfo(like.dtype)
-    return ((n + (info.maxexp - 1)) << info.nmant).convert("bitcast", like.dtype)
+def _polynomial(x: Lanes, table: Mapping[int, Sequence[float]]) -> Lanes:
+    coefficients = table[x.dtype.itemsize]
+    if len(coefficients) < 8:
+        return _horner(x, coefficients)
+    square = x * x  # Two chains of half the length run side by side.
+    return _fma(x, _horner(square, coefficients[1::2]), _horner(square, coefficients[::2]))
 
 
-def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
-    """Return the integer n and the small p for which exp(x) = 2**n * (1 + p)."""
-    high, low = _LN2[x.dtype.itemsize]
-    # Adding this pushes the fraction out of the significand, and leaves the integer in its low bits.
-    magic = x.function.constant(1.5 * 2.0 ** np.finfo(x.dtype).nmant, x.dtype)
-    shifted = x.intrinsic("fmuladd", 1 / math.log(2), magic)
-    n = shifted - magic
-    r = n.intrinsic("fmuladd", -low, n.intrinsic("fmuladd", -high, x))
-    series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype.itemsize == 4 else 14)]
-    return _bits(shifted) - _bits(magic), (r * r).intrinsic("fmuladd", _polynomial(r, series), r)
+def _clamp(x: Lanes, low: float, high: float) -> Lanes:
+    x = (x < low).select(low, x)
+    return (x > high).select(high, x)
+
+
+def _nearest(x: Lanes, factor: float, bias: int) -> tuple[Lanes, Lanes]:
+    """Return the whole number n nearest to x * factor, and an integer whose low bits hold n + bias."""
+    # Adding this pushes the fraction out of the significand.
+    magic = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias
+    shifted = _fma(x, factor, magic)
+    return shifted - magic, _bits(shifted)
+
+
+def _bias(x: Lanes) -> int:
+    return np.finfo(x.dtype).maxexp - 1
+
+
+def _from_exponent(biased: Lanes, like: Lanes) -> Lanes:
+    return (biased << np.finfo(like.dtype).nmant).convert("bitcast", like.dtype)
 
 
 def exp(x: Lanes) -> Lanes:
     info = np.finfo(x.dtype)
-    low, high = (info.minexp - info.nmant - 2) * math.log(2), (info.maxexp + 1) * math.log(2)
-    x = (x < low).select(low, x)
-    n, p = _reduced((x > high).select(high, x))
-    half = n >> 1  # Two factors, because 2**n itself may overflow or be subnormal.
-    return (p + 1) * _power_of_two(half, x) * _power_of_two(n - half, x)
+    x = _clamp(x, (info.minexp - info.nmant - 2) * math.log(2), (info.maxexp + 1) * math.log(2))
+    n, exponent = _nearest(x, 1 / math.log(2), 2 * _bias(x))
+    high, low = _LN2[x.dtype.itemsize]
+    r = _fma(n, -low, _fma(n, -high, x))
+    half = exponent >> 1  # Two factors, because 2**n itself may overflow or be subnormal.
+    return _fma(r, _fma(r, _polynomial(r, _EXPM1), 1), 1) * _from_exponent(half, x) * _from_exponent(exponent - half, x)
 
 
 def tanh(x: Lanes) -> Lanes:
-    size = x.intrinsic("fabs")
-    n, p = _reduced((size > 20).select(20, size) * 2)
-    scale = _power_of_two(n, x)
-    expm1 = scale.intrinsic("fmuladd", p, scale - 1)
-    return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
+    """Use the sum formula on a small angle and a multiple of ln(2) / 2, whose tanh is (2**n - 1) / (2**n + 1)."""
+    x = _clamp(x, -20, 20)
+    n, exponent = _nearest(x, 2 / math.log(2), _bias(x))
+    r = _fma(n, -math.log(2) / 2, x)
+    square = r * r
+    small = r * _fma(square, _polynomial(square, _TANH), 1)
+    power = _from_exponent(exponent, x)
+    below, above = 1 - power, 1 + power
+    return _fma(small, above, -below) / _fma(small, -below, above)
+
+
+def erf(x: Lanes) -> Lanes:
+    """Take -expm1 of a polynomial for log(erfc(|x|)), which is accurate near 0 and near 1 alike."""
+    size, limit = x.intrinsic("fabs"), 3.95 if x.dtype.itemsize == 4 else 5.95  # From there on, it rounds to 1.
+    size = (size > limit).select(limit, size)
+    logarithm = _fma(size, _polynomial(size, _ERF), -size)
+    n, exponent = _nearest(logarithm, 1 / math.log(2), _bias(x))
+    r = _fma(n, -math.log(2), logarithm)
+    power = _from_exponent(exponent, x)
+    return _fma(power, _fma(r * r, _polynomial(r, _EXPM1), r), power - 1).intrinsic("copysign", x)
 
 
 def log(x: Lanes) -> Lanes:
-    info = np.finfo(x.dtype)
-    high, low = _LN2[x.dtype.itemsize]
-    subnormal = x < info.smallest_normal
-    bits = _bits(subnormal.select(x * 2.0**info.nmant, x))
+    function, info = x.function, np.finfo(x.dtype)
+    whole = 2.0**info.nmant  # Its low bits count in ones.
+    normal, offset = (
+        function.variable(x),
+        function.variable(function.constant(whole + _bias(x), x.dtype).spread(x.lanes)),
+    )
+    with function.when((~((x >= info.smallest_normal) & (x < math.inf))).any(), rarely=True):
+        subnormal = x < info.smallest_normal
+        normal.set(subnormal.select(x * whole, x))
+        special = x.equals(0).select(math.inf, (x < 0).select(math.nan, -x))
+        offset.set(
+            ((x > 0) & (x < math.inf)).select(subnormal.select(offset.get() + info.nmant, offset.get()), special)
+        )
+
     # x = 2**n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-    exponent = (bits - _bits(x.function.constant(math.sqrt(0.5), x.dtype))) >> info.nmant
-    f = (bits - (exponent << info.nmant)).convert("bitcast", x.dtype) - 1
-    n = (exponent if x.dtype.itemsize == 4 else exponent.convert("trunc", np.int32)).convert("sitofp", x.dtype)
-    n = subnormal.select(n - info.nmant, n)
-    # log(1 + f) = 2 * atanh(s) = f - s * (f - tail)
+    one, root, counter = (_bits(function.constant(number, x.dtype)) for number in (1, math.sqrt(0.5), whole))
+    moved = _bits(normal.get()) + (one - root)
+    n = ((moved >> info.nmant) | counter).convert("bitcast", x.dtype) - offset.get()
+    f = ((moved & (2**info.nmant - 1)) + root).convert("bitcast", x.dtype) - 1
+    # log(1 + f) = 2 * atanh(s) = f + s * (tail - f)
     s = f / (f + 2)
     square = s * s
-    tail = square * _polynomial(square, [2 / k for k in range(3, 11 if x.dtype.itemsize == 4 else 23, 2)])
-    result = n.intrinsic("fmuladd", high, n.intrinsic("fmuladd", low, f - s * (f - tail)))
-    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(result, special)
+    doubled = {size: [2 * each for each in row] for size, row in _ATANH.items()}
+    return _fma(n, math.log(2), _fma(s, _fma(square, _polynomial(square, doubled), -f), f))
+
+
+def _wave(name: str, quarters: int, x: Lanes) -> Lanes:
+    """Return the sine of x plus some quarter turns, which the C library knows as `name`."""
+    function, size = x.function, x.dtype.itemsize
+    n, quadrant = _nearest(x, 2 / math.pi, quarters)
+    r = x
+    for part in _HALF_PI[size]:
+        r = n.intrinsic("fma", -part, r)  # These cancel, so they must be fused on every processor.
+    square = r * r
+    sine, cosine = r * _fma(square, _polynomial(square, _SIN), 1), _fma(square, _polynomial(square, _COS), 1)
+    odd = (quadrant << (8 * size - 1)).convert("bitcast", f"i{size}") < 0
+    sign = (quadrant >> 1) << (8 * size - 1)
+    result = function.variable((_bits(odd.select(cosine, sine)) ^ sign).convert("bitcast", x.dtype))
+
+    huge = x.intrinsic("fabs") > _LARGEST_ANGLE[size]
+    with function.when(huge.any(), rarely=True):
+        angles = function.scratch(x.dtype, x.lanes)
+        angles.store(x, x.lanes)
+        with function.loop(0, x.lanes) as lane:
+            (angles + lane).store(function.call(name + "f" * (size == 4), (angles + lane).load()))
+        result.set(huge.select(angles.load(x.lanes), result.get()))
+    return result.get()
+
+
+sin, cos = partial(_wave, "sin", 0), partial(_wave, "cos", 1)

@@ -1,0 +1,72 @@
+"""The generated elementary functions against the same in higher precision."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+
+import tensorlite as tl
+from tests.rig.oracles import compiled_call
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.parametrize("dtype", [np.float32, np.float64]),
+    pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sin", "cos"]),
+]
+
+
+def ours(name, x):
+    return compiled_call(tl.scipy.special.erf if name == "erf" else getattr(tl, name), x)
+
+
+def exact_erf(x):
+    """Sum the series of erf(x) * exp(x**2), whose terms are all positive, since SciPy has no long double."""
+    if x.dtype == np.float64 or np.finfo(np.longdouble).eps == np.finfo(np.float64).eps:
+        return scipy.special.erf(x.astype(np.float64))
+    x = np.clip(x, -6.5, 6.5)
+    total = np.ones_like(x)
+    for k in range(281, 1, -2):
+        total = 1 + total * (2 * x * x / k)
+    return total * x * np.exp(-x * x) / np.sqrt(np.arctan(np.longdouble(1)))
+
+
+def exact(name, x):
+    wide = x.astype(np.float64 if x.dtype == np.float32 else np.longdouble)
+    return (exact_erf if name == "erf" else getattr(np, name))(wide)
+
+
+def ulps(name, x):
+    """Return the error at each point, after checking that infinities, NaNs and zeros' signs are the right ones."""
+    result, wanted = ours(name, x), exact(name, x)
+    rounded = wanted.astype(x.dtype)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(result[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(result[finite]), np.signbit(rounded[finite]))
+    return np.where(finite, abs(result - wanted) / np.spacing(np.nextafter(abs(rounded), 0)), 0)
+
+
+def test_the_error_is_within_four_ulp_over_the_whole_range(name, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    any_bits = np.frombuffer(rng.bytes(100_000), dtype)
+    spans = [rng.uniform(-top, top, 10_000) for top in (0.3, 2, 7, 110, 750, 2e5, 2e9)]
+    near_zeros = np.concatenate([np.arange(3000), rng.integers(10**9, size=3000)]) * (math.pi / 2)
+    edges = np.array([0, info.smallest_subnormal, info.tiny, 1, info.max, np.inf, np.nan], dtype)
+    edges = np.concatenate([edges, np.log(edges)])
+    edges = np.concatenate([edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf)])
+    x = np.concatenate([any_bits, *spans, near_zeros, edges, -edges], dtype=dtype)
+    assert ulps(name, x).max() <= 4
+
+
+def test_round_values_are_exact_and_bounds_hold(name, dtype):
+    x = np.array([0, 1 if name == "log" else 0, -np.inf, np.inf, -1e4, 1e4], dtype)[: 4 if name != "tanh" else 6]
+    np.testing.assert_array_equal(ours(name, x), exact(name, x).astype(dtype))
+    if name not in ("exp", "log"):
+        assert abs(ours(name, np.linspace(-25, 25, 200_001, dtype=dtype))).max() <= 1
+
+
+def test_a_rare_value_does_not_change_its_neighbours(name, dtype):
+    x = np.random.default_rng(0).uniform(0, 9, 1001).astype(dtype)
+    mixed = x.copy()
+    mixed[::3] = np.resize([1e30, 0, np.nan, -1, 1e-42, np.inf], 334)
+    np.testing.assert_array_equal(ours(name, mixed)[1::3], ours(name, x)[1::3])
