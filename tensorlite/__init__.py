@@ -47,7 +47,9 @@ ndarray = Tensor
 _LAZY = {
     "nn": "tensorlite.nn",
     "optim": "tensorlite.optim",
-    **{name: f"tensorlite.{name}" for name in "data exceptions fft lib linalg random scipy summary testing".split()},
+    **{
+        name: f"tensorlite.{name}" for name in "data exceptions fft lib linalg random scipy summary testing tpu".split()
+    },
     **dict.fromkeys(["save", "load"], "tensorlite.serialization"),
     "autocast": "tensorlite.nn.precision",
     "bfloat16": "ml_dtypes",

@@ -1,0 +1,68 @@
+"""The kernels that run on the matrix unit, and a list of those that the vector unit can run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorlite.compiler.attention import _backward as composed_gradients
+from tensorlite.compiler.attention import _forward as composed_attention
+from tensorlite.core.device import Kernel
+from tensorlite.core.primitive import Primitive
+from tensorlite.devices.tpu.arithmetic import Arithmetic
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _but_first(x: Any) -> tuple[int, ...]:
+    return tuple(range(1, x.ndim))
+
+
+def _matmul(arithmetic: Arithmetic, product: Kernel, x: Any, y: Any) -> Any:
+    return arithmetic.multiply(product, x, y, ((-1,), (-2,)))
+
+
+def _convolve(arithmetic: Arithmetic, product: Kernel, x: Any, weight: Any, **params: Any) -> Any:
+    axes = _but_first(x), _but_first(weight)
+    return arithmetic.multiply(partial(product, **params), x, weight, axes, lambda a, b: a * b.swapaxes(0, 1))
+
+
+def _with_one_step(arithmetic: Arithmetic, product: Kernel, x: Any, y: Any, **params: Any) -> Any:
+    return arithmetic.multiply(partial(product, **params), x, y, (None, None))
+
+
+PRODUCTS: dict[str, Kernel] = {
+    "matmul": _matmul,
+    "convolve_images": _convolve,
+    "convolve_transposed": _with_one_step,
+    "correlate_images": _with_one_step,
+}
+"""Each takes the arithmetic, the primitive's NumPy kernel, and then that kernel's arguments."""
+
+
+def _in_float32(composed: Kernel) -> Kernel:
+    def parts(xp: Any, *operands: Any, **params: Any) -> Any:
+        dtype = operands[0].dtype
+        if dtype == _FLOAT32:
+            return composed(xp, *operands, **params)
+        wide = [xp.cast(x, dtype=_FLOAT32) if type(x) is not int and x.dtype == dtype else x for x in operands]
+        results = composed(xp, *wide, **params)
+        if type(results) is tuple:
+            return tuple([xp.cast(result, dtype=dtype) for result in results])
+        return xp.cast(results, dtype=dtype)
+
+    return parts
+
+
+ATTENTION = {"attention": _in_float32(composed_attention), "attention_gradients": _in_float32(composed_gradients)}
+
+
+def parts_of(primitive: Primitive, operands: Any) -> Callable[..., Any] | None:
+    """Return the decomposition that the chip runs in place of a primitive, if there is one."""
+    if primitive.name not in ATTENTION:
+        return primitive.decompose
+    key = operands[-4]
+    return ATTENTION[primitive.name] if key.size and key.dtype.itemsize <= 4 else None
