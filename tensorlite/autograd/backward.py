@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import masked, plain
+from tensorlite.autograd.freeing import has_nan
 from tensorlite.autograd.steps import USED_UP, Pass, conjugated
 from tensorlite.core.modes import current
 from tensorlite.core.tape import Node, can_flow
@@ -50,18 +51,30 @@ def backpropagate(
         masking = True  # A later derivative of this pass could meet a NaN that the pass itself does not.
     starts = [(node, run.operand(conjugated(g)), live and run.operand(live)) for node, g, live in seeds]
 
-    found = None if masking else _as_values(plain.sweep(run, starts), run)
+    run.selected = any([seed.live for seed in seeds])
     masks: dict[Node, Any] = {}
-    if found is not None and masking is None and (run.selected or any([seed.live for seed in seeds])):
-        found = None if any_nan(found.values()) else found
-    if found is None:
-        with recorder.backward() if recorder else nullcontext():
-            cotangents, masks = masked.sweep(run, starts)
-        found = _as_values(cotangents, run)
-    if not retain_graph:
-        for node in run.visited:
-            node.derivative = node.parents = node.saved = node.vars = None
-    return found, masks
+    finished = False
+    try:
+        found = None if masking else plain.sweep(run, starts, masking is None and not (retain_graph or run.on_values))
+        if found is not None and masking is None and run.selected and _any_spoiled(found, run):
+            found = None
+        if found is None:
+            with recorder.backward() if recorder else nullcontext():
+                found, masks = masked.sweep(run, starts)
+        finished = True
+    finally:
+        # A pass that fails can be repeated, unless it has begun to free what it would need.
+        if not retain_graph and (finished or run.stripped):
+            for node in run.visited:
+                node.derivative = node.parents = node.saved = node.vars = None
+    return _as_values(found, run), masks
+
+
+def _any_spoiled(found: dict[Node, Any], run: Pass) -> bool:
+    if run.on_values:
+        return any_nan(found.values())
+    checked = {**run.landmark.waiting, **run.landmark.found} if run.landmark else {}
+    return any(has_nan(run.namespace(node), g, node.device) for node, g in found.items() if checked.get(node) is not g)
 
 
 def _as_values(cotangents: Any, run: Pass) -> Any:

@@ -2,7 +2,7 @@
 
 A mask is an array like its cotangent that is 0 at just those elements, or None if there are none. A primitive that
 only moves or selects elements passes a mask on by its own derivative rule, so a mask takes every form that a
-cotangent does, and costs no more.
+cotangent does, and costs no more. Any other passes it on by its `support`, which reads nothing that was saved.
 """
 
 from __future__ import annotations
@@ -18,37 +18,55 @@ from tensorlite.autograd.sums import add, constant, dense, fit
 from tensorlite.core.cotangents import Several
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Support
+from tensorlite.core.sizes import broadcast_shapes
 from tensorlite.core.tape import RESULT, Hooks, Node
-from tensorlite.core.value import PRIMITIVES
 from tensorlite.primitives.products import matmul
 
+Start = tuple[Node, Any, Any]
+"""A node, its cotangent and its mask."""
 Share = tuple[int, Any, Any]
 """An operand's position, cotangent and mask."""
 
 
-@np.errstate(all="ignore")
-def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> tuple[dict[Node, Any], dict[Node, Any]]:
-    """Return the cotangents that the pass is for, and their masks."""
-    pending: dict[Node, tuple[Any, Any]] = {}
-    heap: list[tuple[int, Node]] = []
-    found, masks = {}, {}
-    recorder = current().recorder
+class _Frontier(dict[Node, tuple[Any, Any]]):
+    """The cotangents and masks that are waiting, with a heap that gives the newest node."""
 
-    def send(node: Node, g: Any, live: Any) -> None:
-        xp = PRIMITIVES if run.on_values else node.device.namespace
-        if node in pending:
-            earlier, known = pending[node]
-            g, live = add(xp, earlier, g, node), None if known is None or live is None else add(xp, known, live, node)
+    def __init__(self, run: Pass, starts: Sequence[Start]) -> None:
+        self.run = run
+        self.heap: list[tuple[int, Node]] = []
+        for start in starts:
+            self.send(*start)
+
+    def send(self, node: Node, g: Any, live: Any) -> None:
+        if node in self:
+            xp, (earlier, known) = self.run.namespace(node), self[node]
+            g = None if g is None else add(xp, earlier, g, node)
+            live = None if known is None or live is None else add(xp, known, live, node)
         else:
-            heappush(heap, (node.rank, node))
-        pending[node] = g, live
+            heappush(self.heap, (node.rank, node))
+        self[node] = g, live
 
-    for start in starts:
-        send(*start)
-    while heap:
-        node = heappop(heap)[1]
-        g, live = pending.pop(node)
-        xp = PRIMITIVES if run.on_values else node.device.namespace
+    def pass_on(self, xp: Any, g: Any, live: Any, node: Node) -> None:
+        recorder = current().recorder
+        for position, share, mask in _shares(self.run, xp, g, live, node):
+            parent = node.parents[position]
+            if recorder is not None:
+                recorder.note_cotangent(node, g, share)
+            share = None if g is None else fit(xp, share, parent)
+            self.send(parent, share, None if mask is None else fit(xp, mask, parent))
+
+
+@np.errstate(all="ignore")
+def sweep(run: Pass, starts: Sequence[Start]) -> tuple[dict[Node, Any], dict[Node, Any]]:
+    """Return the cotangents that the pass is for, and their masks. It goes on from the pass's landmark, if any."""
+    found, masks = {}, {}
+    if run.landmark is not None:
+        starts, found = _masked_at_landmark(run, starts), run.landmark.found
+    frontier = _Frontier(run, starts)
+    while frontier:
+        node = heappop(frontier.heap)[1]
+        g, live = frontier.pop(node)
+        xp = run.namespace(node)
         if type(node.owner) is Hooks and node.owner.functions:
             g, live = run.through_hooks(xp, g, node), None
         if node.owner is not None if run.within is None else node in run.targets:
@@ -56,77 +74,97 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> tuple[dict[Node
         if node.derivative is None:
             if node.parents is None and node not in run.targets:
                 run.reach_used_up(g, node)
-            continue
-        if not any(run.wanted(node)):
-            continue
-        for position, share, mask in _shares(run, xp, g, live, node):
-            parent = node.parents[position]
-            if recorder is not None:
-                recorder.note_cotangent(node, g, share)
-            send(parent, fit(xp, share, parent), None if mask is None else fit(xp, mask, parent))
-        if not node.derivative.reusable:
-            run.visited.append(node)
+        elif any(run.wanted(node)):
+            frontier.pass_on(xp, g, live, node)
+            if not node.derivative.reusable:
+                run.visited.append(node)
     return found, masks
 
 
+def _masked_at_landmark(run: Pass, starts: Sequence[Start]) -> list[Start]:
+    """Send masks alone through the nodes that the plain sweep has stripped, to meet the cotangents that it kept."""
+    rank, waiting, _ = run.landmark
+    frontier = _Frontier(run, [(node, None, live) for node, _, live in starts])
+    while frontier.heap[0][0] < rank:
+        node = heappop(frontier.heap)[1]
+        live = frontier.pop(node)[1]
+        if node.derivative is not None and any(run.wanted(node)):
+            frontier.pass_on(run.namespace(node), None, None if node in run.hooked else live, node)
+    return [(node, g, frontier[node][1]) for node, g in waiting.items()]
+
+
 def _shares(run: Pass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]:
-    primitive = node.derivative.primitive
+    """Yield what a node passes on. With None for `g`, only the masks mean anything."""
+    derivative, wanted = node.derivative, run.wanted(node)
+    primitive = derivative.primitive
     support = Support.MOVES if primitive is None else primitive.support
     saved = run.saved_values(node) if run.on_values else node.saved
-    wanted = run.wanted(node)
 
     def by_rule(g: Any, saved: Any = saved, only: int | None = None) -> dict[int, Any]:
+        if g is None:
+            return {at: None for at, flag in enumerate(wanted) if flag}
         g, owned, edges = run.prepare(xp, g, node, saved)
         chosen = [(at, pull) for at, pull in edges if wanted[at] and only in (None, at)]
         return {at: g if pull is None else pull(xp, g, saved, node, at, owned) for at, pull in chosen}
 
-    if primitive is not None and primitive.multiple and support is Support.SELECTS:
-        pairs = node.derivative.edges[0][1](xp, listed(g, node), saved, node, wanted, listed(live, node))
+    if support is Support.SELECTS and primitive.multiple:
+        given = listed(live if g is None else g, node)
+        pairs = derivative.edges[0][1](xp, given, saved, node, wanted, listed(live, node))
         yield from ((at, pair[0], pair[1]) for at, pair in enumerate(pairs) if pair is not None and wanted[at])
         return
-    if live is None and (support is Support.SELECTS or node.derivative is RESULT):
+    if live is None and (support is Support.SELECTS or derivative is RESULT):
         live = xp.broadcast(constant(xp, 1, node), shape=node.shape)
-    if live is None:
-        yield from ((at, share, None) for at, share in by_rule(g).items())
-    elif support is Support.SELECTS or support is Support.MOVES:
+    if live is None or support is Support.SELECTS or support is Support.MOVES:
         masks = by_rule(live)
         yield from ((at, share, masks[at]) for at, share in by_rule(g).items())
-    elif primitive is matmul:
-        g, counts = dense(xp, g, node), xp.not_equal(dense(xp, live, node), 0)
-        for position in (at for at in (0, 1) if wanted[at]):
-            yield _product_share(xp, g, counts, position, saved, by_rule)
+    elif derivative.is_pointwise:
+        live, counts = dense(xp, live, node), None
+        g = dense(xp, g, node)
+        for at, share in by_rule(g).items():
+            if share is not g:
+                counts = xp.not_equal(live, 0) if counts is None else counts
+                share = xp.where(counts, share, 0)
+            yield at, share, live
     else:
-        counts = _reach(xp, live, node, support)
-        for position, share in by_rule(g).items():
-            parent = node.parents[position]
-            share = dense(xp, share, parent)
-            yield (
-                position,
-                xp.where(counts, share, 0),
-                xp.broadcast(xp.cast(counts, dtype=parent.dtype), shape=share.shape),
-            )
+        parts = live.values() if type(live) is Several else [dense(xp, live, node)]
+        kept = [xp.not_equal(part, 0) for part in parts]
+        if primitive is matmul:
+            g = dense(xp, g, node)
+            for at in by_rule(None):
+                # A row of the left operand reaches one row of the product, and a column of the right one column.
+                lines = xp.sum(kept[0], axes=(kept[0].ndim - 1 - at,), keepdims=True)
+                share = None if g is None else _product_share(xp, g, kept[0], at, saved, by_rule)
+                yield at, share, _as_mask(xp, lines, node.parents[at])
+            return
+        if type(support) is list and g is not None:
+            saved = [
+                x if rule is None or not hasattr(x, "shape") else xp.where(_reach(xp, kept, rule, x, node), x, 0)
+                for x, rule in zip(saved, [*support, None], strict=True)
+            ]
+        for at, share in by_rule(g, saved).items():
+            parent = node.parents[at]
+            counts = _reach(xp, kept, support[at] if type(support) is list else support, parent, node)
+            yield at, None if g is None else xp.where(counts, dense(xp, share, parent), 0), _as_mask(xp, counts, parent)
 
 
-def _any(xp: Any, counts: Any, axes: Sequence[int], keepdims: bool) -> Any:
-    return xp.sum(counts, axes=tuple(axes), keepdims=keepdims)
+def _reach(xp: Any, kept: Sequence[Any], support: Any, operand: Any, node: Node) -> Any:
+    """Return where an operand can have any effect on the elements of the results that are kept."""
+    parts = [
+        support(xp, part, operand.shape, **node.params)
+        if support
+        else xp.sum(part, axes=(*range(part.ndim),), keepdims=False)
+        for part in kept
+    ]
+    return sum(parts[1:], parts[0])
 
 
-def _reach(xp: Any, live: Any, node: Any, support: Any) -> Any:
-    """Return where an operand can have any effect on the elements of the result that count."""
-    if type(live) is Several:
-        parts = [_any(xp, xp.not_equal(part, 0), range(part.ndim), False) for part in live.values()]
-        return sum(parts[1:], parts[0])
-    counts = xp.not_equal(dense(xp, live, node), 0)
-    if node.derivative.is_pointwise:
-        return counts
-    return (
-        support(xp, counts, node.parents[0].shape, **node.params)
-        if support and node.parents[0] is not None
-        else _any(xp, counts, range(counts.ndim), False)
-    )
+def _as_mask(xp: Any, counts: Any, parent: Node) -> Any:
+    if counts.ndim > len(parent.shape):
+        counts = xp.sum(counts, axes=(*range(counts.ndim - len(parent.shape)),), keepdims=False)
+    return xp.broadcast(xp.cast(counts, dtype=parent.dtype), shape=broadcast_shapes(counts.shape, parent.shape))
 
 
-def _product_share(xp: Any, g: Any, counts: Any, position: int, saved: Any, by_rule: Any) -> Share:
+def _product_share(xp: Any, g: Any, counts: Any, position: int, saved: Any, by_rule: Any) -> Any:
     """Multiply by the other operand's finite elements, and spoil what the rest reach from elements that count."""
 
     def product(g: Any, other: Any) -> Any:
@@ -136,8 +174,4 @@ def _product_share(xp: Any, g: Any, counts: Any, position: int, saved: Any, by_r
     finite = xp.isfinite(other)
     share = product(g, xp.where(finite, other, 0))
     spoiled = product(xp.cast(counts, dtype=g.dtype), xp.cast(xp.logical_not(finite), dtype=g.dtype))
-    share = share * xp.cast(xp.where(xp.equal(spoiled, 0), 1, np.nan), dtype=g.dtype)
-    # A row of the left operand reaches one row of the product, and a column of the right one column.
-    lines = _any(xp, counts, [counts.ndim - 1 - position], True)
-    lines = _any(xp, lines, range(lines.ndim - 2), False) if share.ndim < lines.ndim else lines
-    return position, share, xp.broadcast(xp.cast(lines, dtype=g.dtype), shape=share.shape)
+    return share * xp.cast(xp.where(xp.equal(spoiled, 0), 1, np.nan), dtype=g.dtype)

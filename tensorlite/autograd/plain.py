@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.freeing import LARGE, free_before
 from tensorlite.autograd.steps import SPARING, Pass
 from tensorlite.autograd.sums import add, dense, fit
 from tensorlite.core.cotangents import Terms
@@ -16,8 +17,11 @@ from tensorlite.core.value import PRIMITIVES
 
 
 @np.errstate(all="ignore")
-def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> dict[Node, Any] | None:
-    """Return the cotangents that the pass is for, or None if a hook could be shown a NaN that masks would remove."""
+def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> dict[Node, Any] | None:
+    """Return the cotangents that the pass is for, or None if it takes masks to go on.
+
+    That is so once it has seen a NaN, or if a hook could be shown one that masks would remove.
+    """
     within, targets, on_values, visit = run.within, run.targets, run.on_values, run.visited.append
     pending: dict[Node, Any] = {}
     for node, g, _ in starts:
@@ -34,6 +38,11 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]]) -> dict[Node, Any]
             g = pending.pop(node)
         else:
             node, g, following = following, carried, None
+        if frees and g.size >= LARGE and node.derivative is not None and (everywhere or node not in targets):
+            pending[node] = g
+            if not free_before(run, node, pending, found):
+                return None
+            g = pending.pop(node)
         xp = PRIMITIVES if on_values else node.device.namespace
         if node.owner is not None or not everywhere:
             if type(node.owner) is Hooks and node.owner.functions:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorlite.autograd.sums import dense
 from tensorlite.core.cotangents import Owned, Patch, Several
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
 from tensorlite.core.tape import IDENTITY, RESULT, Node, result_node
-from tensorlite.core.value import Spec, Value
+from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.primitives.pointwise import conjugate
 from tensorlite.primitives.shapes import LIFTS
 
@@ -26,10 +26,22 @@ def conjugated(value: Value) -> Value:
     return conjugate(value) if value.data.dtype.kind == "c" else value
 
 
+class Landmark(NamedTuple):
+    """The state of a plain sweep that had met no NaN when it came to the node of this rank."""
+
+    rank: int
+    waiting: dict[Node, Any]
+    found: dict[Node, Any]
+
+
 class Pass:
     """The settings of one backward pass, and what it has done so far."""
 
-    __slots__ = ("hooked", "on_values", "relink", "selected", "targets", "visited", "within")
+    landmark: Landmark | None = None
+    stripped = counted = 0
+    """How many of the visited nodes lie before the landmark, and how many have been added to `held`."""
+    held = price = 0
+    """The elements that another landmark would free, and those that it would have to check, as last counted."""
 
     def __init__(self, within: Any, targets: Collection[Node], on_values: bool, relink: bool) -> None:
         self.within = within
@@ -41,6 +53,10 @@ class Pass:
         self.selected = False
         """Whether the pass has come through anything that may leave elements out."""
         self.hooked: dict[Node, Any] = {}
+
+    def namespace(self, node: Node) -> Any:
+        """Return the `xp` of a node's rules."""
+        return PRIMITIVES if self.on_values else node.device.namespace
 
     def operand(self, value: Value) -> Any:
         return value if self.on_values else value.data

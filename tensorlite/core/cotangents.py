@@ -1,4 +1,4 @@
-"""The forms of cotangent that are not plain arrays. None of them has a shape.
+"""The forms of cotangent that are not plain arrays. None has a shape, and only the last has a size above 0.
 
 The first two keep a loop of small reads and writes linear in backward.
 """
@@ -15,7 +15,7 @@ class Patch:
     """A cotangent that is zero except for `values`, at the end of `path` and then at `indices`."""
 
     __slots__ = ("indices", "path", "values")
-    shape = None
+    shape, size = None, 0
 
     def __init__(self, values: Any, path: Path, indices: tuple[Any, ...] = ()) -> None:
         self.values = values
@@ -27,7 +27,7 @@ class Owned:
     """A cotangent that nothing else can see, so that the engine may change it in place."""
 
     __slots__ = ("array",)
-    shape = None
+    shape, size = None, 0
 
     def __init__(self, array: Any) -> None:
         self.array = array
@@ -36,10 +36,14 @@ class Owned:
 class Terms(list[Any]):
     """Small arrays that are still to be added up, which one call does faster than a call for each."""
 
-    shape = None
+    shape, size = None, 0
 
 
 class Several(dict[int, Any]):
     """The cotangents of those results of an operation that have one, by position."""
 
     shape = None
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.values())

@@ -44,7 +44,9 @@ class Primitive:
             rule returns the result's shape and dtype.
         support: Which of an operand's elements reach those of the result that a selection has kept. It is a
             `Support`, or `support(xp, kept, shape, **params)`, which broadcasts to the operand's `shape`. By
-            default all do, as long as any is kept.
+            default all do, as long as any is kept. A list has one for each operand, and then the elements that
+            reach nothing are also hidden from the rules, where they could spoil the other operands' gradients.
+        outline: For a selection, `outline(xp, *saved)` returns something smaller that its rules treat alike.
         multiple: The result is a tuple.
         discrete: The result may have a dtype that carries no gradient, even when an operand has one.
         fallible: It can raise for some values, so it runs even where its result is unused. A function of the
@@ -63,7 +65,8 @@ class Primitive:
         decompose: Rule | None = None,
         view: Callable[..., Layout | None] | None = None,
         pointwise: bool = False,
-        support: Support | Rule | None = None,
+        support: Support | Rule | list[Any] | None = None,
+        outline: Rule | None = None,
         multiple: bool = False,
         discrete: bool = False,
         fallible: bool | Callable[..., bool] = False,
@@ -80,6 +83,7 @@ class Primitive:
         self.view = view
         self.pointwise = pointwise
         self.support = support
+        self.outline = outline
         self.selects = support is Support.SELECTS
         self.multiple = multiple
         self.discrete = discrete

@@ -187,6 +187,14 @@ def _all_batched(size: Any, batched: Sequence[bool], operands: Sequence[Any]) ->
     return [x if type(x) is int else with_batch(x, flag, size) for x, flag in zip(operands, batched, strict=True)]
 
 
+def _whole_heads(xp: Any, kept: Any, shape: Any, scoring: Scoring) -> Any:
+    return xp.sum(kept, axes=(kept.ndim - 2, kept.ndim - 1), keepdims=True)
+
+
+def _own_rows(xp: Any, kept: Any, shape: Any, scoring: Scoring) -> Any:
+    return _row_sums(xp, kept)
+
+
 attention: Primitive = Primitive(
     "attention",
     "query key value bias seeds",
@@ -194,6 +202,7 @@ attention: Primitive = Primitive(
     vjp=_attention_vjp,
     batch=lambda size, batched, *operands, scoring: attention(*_all_batched(size, batched, operands), scoring=scoring),
     kernel=lambda xp: partial(_attention, xp),
+    support=[_own_rows, _whole_heads, _whole_heads, _own_rows, None],
 )
 """Returns `dropout(softmax(scale * query @ key.mT + bias)) @ value`."""
 
@@ -206,6 +215,7 @@ attention_gradients: Primitive = Primitive(
         *_all_batched(size, batched, operands), scoring=scoring
     ),
     kernel=lambda xp: partial(_gradients, xp),
+    support=[*[_whole_heads] * 5, None],
     multiple=True,
 )
 """Returns the cotangents of the query, the key and the value, given that of `attention`'s result."""

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import Shape
 from tensorlite.core.value import Spec
@@ -112,6 +114,26 @@ def _correlate_batch(size: Any, batched: Sequence[bool], x: Any, y: Any, *, wind
     return reshape(weights, shape=(size, weights.shape[0] // size, *weights.shape[1:]))
 
 
+# Support. A pixel counts if any channel of a position whose window covers it does.
+
+
+def _any_channel(xp: Any, kept: Any) -> Any:
+    return xp.cast(xp.sum(kept, axes=(1,), keepdims=True), dtype=np.dtype(np.float32))
+
+
+def _covered(xp: Any, kept: Any, shape: Shape, window: Window, groups: int) -> Any:
+    return xp.sum_unpool(_any_channel(xp, kept), window=window, extents=shape[2:]) > 0
+
+
+def _covering(xp: Any, kept: Any, shape: Shape, window: Window, groups: int, extents: Shape) -> Any:
+    return xp.sum_pool(_any_channel(xp, kept), window=window, extents=extents) > 0
+
+
+def _own_filters(xp: Any, kept: Any, shape: Shape, window: Window, groups: int) -> Any:
+    channels = xp.sum(kept, axes=(0, *range(2, kept.ndim)), keepdims=False)
+    return xp.reshape(channels, shape=(shape[0], *(1,) * (kept.ndim - 1)))
+
+
 # Records
 
 
@@ -131,6 +153,7 @@ convolve_images: Primitive = Primitive(
     ],
     batch=lambda *args, **params: _filter_batch(convolve_images, *args, **params),
     kernel=lambda xp: partial(_convolve, xp),
+    support=[_covered, _own_filters],
 )
 """Sums the products of the weights, unflipped, with each position of a window over images."""
 
@@ -144,6 +167,7 @@ convolve_transposed: Primitive = Primitive(
     ],
     batch=lambda *args, **params: _filter_batch(convolve_transposed, *args, **params),
     kernel=lambda xp: partial(_convolve_transposed, xp),
+    support=[_covering, None],
 )
 """The adjoint of `convolve_images` in its images, which have these `extents`."""
 

@@ -51,6 +51,7 @@ standardize: Primitive = Primitive(
     vjp=_vjp,
     batch=lambda size, batched, x, axes, eps: standardize(x, axes=tuple([axis + 1 for axis in axes]), eps=eps),
     decompose=_standardize,
+    support=lambda xp, kept, shape, axes, eps: xp.sum(kept, axes=axes, keepdims=True),
     multiple=True,
 )
 """Returns `(x - mean) / sqrt(variance + eps)`, and then the mean and the variance, which keep the axes."""

@@ -186,6 +186,10 @@ def _winner(xp: Any, g: Any, mine: Any, other: Any, out: Any) -> Any:
     return xp.where(chosen, xp.where(xp.equal(mine, other), 0.5 * g, g), 0)
 
 
+def _nonzero(xp: Any, x: Any) -> Any:
+    return x if x.dtype.kind == "b" else xp.not_equal(x, 0)
+
+
 def _where_loop(condition: Any, x: Any, y: Any) -> tuple[DType, ...]:
     return (np.dtype(bool), *(result_type(x, y),) * 3)
 
@@ -208,10 +212,11 @@ relu = pointwise(
     "relu",
     "x",
     lambda x: (result_type(x, 0),) * 2,
-    [lambda xp, g, out: xp.where(out <= 0, 0, g)],
+    [lambda xp, g, out: xp.where(_nonzero(xp, out), g, 0)],
     kernel=lambda xp: lambda x: xp.maximum(x, 0),
     decompose=lambda xp, x: xp.maximum(x, 0),
     support=Support.SELECTS,
+    outline=lambda xp, x, out: (None, _nonzero(xp, out)),
 )
 
 # Changes of dtype. The engine casts a cotangent back, and takes the real part for a real operand.

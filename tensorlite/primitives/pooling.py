@@ -102,6 +102,7 @@ max_pool: Primitive = Primitive(
     batch=lambda size, batched, x, **params: max_pool(x, **params),
     kernel=lambda xp: partial(_max_pool, xp),
     support=Support.SELECTS,
+    outline=lambda xp, x, out: (None, (None, out[1])),
     multiple=True,
 )
 """Returns the largest floats, and their flat indices within the last axes, of these `extents`. The first tie wins."""

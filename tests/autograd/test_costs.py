@@ -121,3 +121,28 @@ def test_a_view_of_a_view_of_a_view_keeps_a_short_route():
         rest[0] = count
     assert x[1:].tolist() == list(range(499))
     assert len(rest._memory.steps) <= 4
+
+
+def test_backward_frees_saved_arrays_as_it_goes():
+    x, held = tl.ones(100_000, requires_grad=True), []
+    tracemalloc.start()
+    y = x * 1
+    y.register_hook(lambda g: held.append(tracemalloc.get_traced_memory()[0]))
+    for _ in range(30):
+        y = tl.tanh(y)
+    y.sum().backward()
+    tracemalloc.stop()
+    assert held[0] < 7 * x.nbytes
+
+
+def test_a_pass_that_fails_after_freeing_has_used_up_its_graph():
+    x = tl.ones(100_000, requires_grad=True)
+    y = x * 1
+    hook = y.register_hook(lambda g: 1 / 0)
+    total = tl.tanh(tl.tanh(tl.tanh(y))).sum()
+    with pytest.raises(ZeroDivisionError):
+        total.backward()
+    hook.remove()
+    with pytest.raises(RuntimeError, match="used up"):
+        total.backward()
+    assert x.grad is None

@@ -132,3 +132,63 @@ def test_a_hook_is_called_once_and_sees_no_left_out_nan():
     total.backward()
     assert seen == [1, ROOTS.tolist()]
     assert_allclose(x.grad, 2 * ROOTS)
+
+
+F = tl.nn.functional
+RNG = np.random.default_rng(0)
+FILTERS, SAMPLES = RNG.normal(size=(2, 2, 3)), RNG.normal(size=(3, 2, 6))
+LAYERS = {
+    "conv": lambda x, w: F.conv1d(tl.tanh(F.conv1d(x, w, padding=1)), w, stride=2),
+    "grouped conv": lambda x, w: F.conv1d(x * w[0, 0, 0], w[:, :1], groups=2),
+    "transposed conv": lambda x, w: F.conv_transpose1d(tl.tanh(F.conv_transpose1d(x, w)), w, stride=2),
+    "pooling": lambda x, w: F.avg_pool1d(tl.tanh(F.max_pool1d(F.conv1d(x, w), 2)), 2),
+    "layer norm": lambda x, w: F.layer_norm(x * w.ravel()[:6], (6,), w.ravel()[6:]),
+    "group norm": lambda x, w: F.group_norm(F.conv1d(x, w), 1),
+    "attention": lambda x, w: F.scaled_dot_product_attention(x.mT @ w[0], x.mT @ w[1], x.mT @ w[0], is_causal=True),
+    "cross attention": lambda x, w: F.scaled_dot_product_attention(x[:, :, :3] * w[0], w[1], w[0]),
+    "solve": lambda x, w: tl.linalg.solve(x[:, :, :2] + w[0, :, :2], w[1]),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_sample_of_nan_that_the_loss_drops_is_as_good_as_absent(name):
+    padded = np.insert(SAMPLES, 1, np.nan, axis=0)
+    ours, theirs = (
+        lambda w: tl.sin(LAYERS[name](tl.tensor(padded), w))[[0, 2, 3]].sum(),
+        lambda w: tl.sin(LAYERS[name](tl.tensor(SAMPLES), w)).sum(),
+    )
+    for transform in (tl.grad, lambda f: tl.jit(tl.grad(f), strict=True), lambda f: lambda w: tl.hvp(f, w, w)):
+        assert_allclose(transform(ours)(FILTERS), transform(theirs)(FILTERS), rtol=1e-9, atol=1e-12)
+
+
+def test_the_padded_end_of_a_sequence_does_not_reach_a_convolutions_weights():
+    def loss(w, x):
+        return F.conv1d(tl.tanh(F.conv1d(x, w)), w)[..., :2].sum()
+
+    padded = np.pad(SAMPLES, ((0, 0), (0, 0), (0, 4)), constant_values=np.nan)
+    assert_allclose(tl.grad(loss)(FILTERS, padded), tl.grad(loss)(FILTERS, SAMPLES))
+
+
+@pytest.mark.parametrize("name", SELECTIONS)
+def test_masks_come_through_a_graph_that_was_freed_on_the_way(name, monkeypatch):
+    monkeypatch.setattr("tensorlite.autograd.plain.LARGE", 0)
+    monkeypatch.setattr("tensorlite.autograd.freeing._ENTRY", 0)
+
+    def f(x):
+        total = SELECTIONS[name](x)
+        return F.relu(tl.log(tl.exp(total * tl.ones(4)))).mean()
+
+    for gradient in (by_backward(f), tl.grad(f)):
+        assert_allclose(gradient(X), ROOTS)
+
+
+def test_a_large_network_leaves_out_what_relu_and_pooling_did_and_no_more():
+    pixels = np.abs(RNG.normal(size=(16, 2, 4096))).round(1)  # With zeros, at which a root has an infinite slope.
+
+    def loss(x, root):
+        y = F.max_pool1d(F.relu(root(x) * 2 - 1), 2)
+        return (tl.tanh(tl.tanh(y) * y) ** 2).sum()
+
+    expected = tl.grad(loss)(pixels + 1e-9 * (pixels == 0), tl.sqrt)
+    assert_allclose(tl.grad(loss)(pixels, tl.sqrt), expected)
+    assert np.isnan(tl.grad(loss)(pixels, lambda x: tl.cbrt(x) ** 3 + 1)).any()

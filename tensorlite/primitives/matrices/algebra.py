@@ -19,7 +19,7 @@ from tensorlite.primitives.shapes import with_rank
 
 def _whole_matrices(xp: Any, kept: Any, shape: Shape, **params: Any) -> Any:
     """A matrix counts if any element of its own result does."""
-    stack = len(shape) - 2
+    stack = max(len(shape), kept.ndim) - 2
     return as_factor(xp, xp.sum(kept, axes=tuple(range(stack, kept.ndim)), keepdims=False))
 
 
@@ -33,7 +33,7 @@ def stacked(
         rank = max(value.ndim - flag for value, flag in pairs)
         return primitive(*(with_rank(value, flag, rank) for value, flag in pairs), **params)
 
-    options.setdefault("support", _whole_matrices if operands == "a" else None)
+    options.setdefault("support", _whole_matrices)
     primitive = Primitive(name, operands, infer=infer, vjp=vjp, batch=batch, kernel=kernel, fallible=True, **options)
     return primitive
 

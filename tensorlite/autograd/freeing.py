@@ -1,0 +1,71 @@
+"""Freeing what the tape saved while the plain sweep is still under way.
+
+If a NaN turns up, the masked sweep has to redo the work. So now and then the plain sweep checks the cotangents that
+are waiting, and keeps them as a landmark. The masked sweep can go on from there, and needs only masks from the
+nodes before it, which then keep no more than what says where they select.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorlite.autograd.steps import Landmark, Pass
+from tensorlite.autograd.sums import dense
+from tensorlite.core.cotangents import Owned, Patch, Several, Terms
+from tensorlite.core.primitive import Support
+from tensorlite.core.tape import Node
+
+LARGE = 1 << 14
+"""Only a node whose cotangent has this many elements stops to free anything."""
+_ENTRY = 1 << 10  # Looking at one waiting node takes about as long as checking this many elements.
+
+
+def free_before(run: Pass, node: Any, waiting: dict[Node, Any], found: dict[Node, Any]) -> bool:
+    """Make a landmark at `node`, if what that frees is worth the check. Return False if it finds a NaN."""
+    run.held += sum(_size(each.saved) for each in run.visited[run.counted :] if _does_arithmetic(each))
+    run.counted = len(run.visited)
+    if 2 * run.held >= max(_ENTRY * (len(waiting) + len(found)), run.price):
+        known = {**run.landmark.waiting, **run.landmark.found} if run.landmark else {}
+        fresh = [(each, g) for each, g in (waiting | found).items() if known.get(each) is not g]
+        run.price = sum(_size(g) for _, g in fresh)
+        if 4 * run.held >= run.price:
+            for each, g in fresh:
+                xp = run.namespace(each)
+                if type(g) is Owned or type(g) is Terms:  # The sweep would change these in place.
+                    waiting[each] = g = dense(xp, g, each)
+                if run.selected and any(has_nan(xp, array, each.device) for array in _arrays(g)):
+                    return False
+            run.landmark = Landmark(node.rank, dict(waiting), dict(found))
+            first, run.stripped, run.held, run.price = run.stripped, run.counted, 0, 0
+            for each in filter(_does_arithmetic, run.visited[first:]):
+                each.saved = None
+    primitive = node.derivative.primitive
+    if primitive is not None and primitive.outline is not None:
+        node.saved = primitive.outline(run.namespace(node), *node.saved)
+    return True
+
+
+def has_nan(xp: Any, array: Any, device: Any) -> bool:
+    """Look for a NaN. Complex infinities that cancel may pass for one."""
+    if not array.size:
+        return False
+    fold = xp.sum if array.dtype.kind == "c" else xp.max  # A maximum is several times quicker than a sum.
+    number = device.to_host(fold(array, axes=(*range(array.ndim),), keepdims=False))
+    return bool(number != number)
+
+
+def _does_arithmetic(node: Any) -> bool:
+    return type(node.derivative.primitive.support) is not Support
+
+
+def _arrays(thing: Any) -> list[Any]:
+    """Return the arrays in a cotangent of any form, or in what a node has saved."""
+    if type(thing) is Patch or type(thing) is Owned:
+        return [thing.values if type(thing) is Patch else thing.array]
+    if isinstance(thing, tuple | list | Several):
+        return [array for part in (thing.values() if type(thing) is Several else thing) for array in _arrays(part)]
+    return [thing] if hasattr(thing, "shape") else []
+
+
+def _size(thing: Any) -> int:
+    return sum(array.size for array in _arrays(thing))
