@@ -1,7 +1,11 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import tensorlite as tl
+
+os.environ["TENSORLITE_CACHE_DIR"] = ""  # The user's disk cache is neither read nor written.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=2000)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from tensorlite.devices.cpu import diskcache
 from tensorlite.devices.cpu.ir import Function
 
 
@@ -33,13 +34,36 @@ def host() -> Target:
 
 
 @cache
-def _machine() -> tuple[Any, Any]:
+def _machine() -> tuple[Any, Any, str]:
+    """Return the code generator, the linker, and all that their output depends on apart from the IR."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, reloc="pic", codemodel="small")
-    return machine, llvm.create_lljit_compiler(machine, suppress_errors=True)
+    triple, name, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    machine = target_machine(triple, name, features)
+    identity = f"{_RECIPE} {llvm.llvm_version_info} {triple} {name} {features}\n"
+    return machine, llvm.create_lljit_compiler(machine, suppress_errors=True), identity
+
+
+_RECIPE = 1
+"""Part of the disk cache's keys. Raise it with any change to the two functions below."""
+
+
+def target_machine(triple: str, processor: str, features: str) -> Any:
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(processor, features, opt=2, reloc="pic", codemodel="small")
+
+
+def prepared(source: str, machine: Any) -> Any:
+    """Return a module that is ready for a machine's code generator."""
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    # The IR is vectorised and scheduled already; its variables only have to become registers.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
 
 
 _lock = threading.RLock()
@@ -55,21 +79,14 @@ if hasattr(os, "register_at_fork"):
 
 
 def load(source: str, names: Iterable[str]) -> Any:
-    """Compile a module, and return a library that maps `names` to addresses.
+    """Compile a module, unless the disk cache has it, and return a library that maps `names` to addresses.
 
     The linker raises for a symbol that this process lacks, so no call can lead nowhere.
     """
     with _lock:
-        machine, linker = _machine()
-        module = llvm.parse_assembly(source, llvm.create_context())
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        # The IR is vectorised and scheduled already; its variables only have to become registers.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        builder = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module)).add_current_process()
+        machine, linker, identity = _machine()
+        code = diskcache.cached(identity + source, lambda: machine.emit_object(prepared(source, machine)))
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             builder.export_symbol(name)
         return builder.link(linker, f"tensorlite{next(_numbers)}")
