@@ -45,9 +45,9 @@ def dtype_of(operand: Any) -> Any:
     kind = type(operand)
     if kind not in NUMBERS:
         return operand.dtype
-    return np.dtype(bool) if kind is bool else int if kind is Size else kind
+    return np.dtype(bool) if kind is bool else operand.kind if kind is Size else kind
 
 
 def result_type(*operands: Any) -> DType:
     """Return the dtype that arrays and weak Python numbers promote to."""
-    return np.result_type(*(0 if type(x) is Size else x if type(x) in NUMBERS else x.dtype for x in operands))
+    return np.result_type(*(x.kind() if type(x) is Size else x if type(x) in NUMBERS else x.dtype for x in operands))

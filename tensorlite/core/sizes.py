@@ -1,24 +1,42 @@
-"""Named sizes: polynomials with integer coefficients that stand for an axis length under `capture`."""
+"""Named sizes: polynomials in names that stand for axis lengths in a graph."""
 
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
-from numbers import Integral, Number
+from functools import reduce
+from itertools import starmap
+from numbers import Integral
 from typing import Any, NoReturn
 
 from tensorlite.core.errors import UndecidableSize
 
 _INT = frozenset({int})
+_TYPICAL = 720720 << 6  # A multiple of all the numbers up to 16.
 
-Terms = dict[tuple[str, ...], int]
+Terms = dict[tuple[str, ...], Any]
 Shape = tuple[Any, ...]
 """Axis lengths, each an `int` or a `Size`."""
 
 
+class _Opaque(str):
+    """A factor that is no polynomial, such as `(n // 2)`. In a term it stands as a name does, by its text."""
+
+    function: Callable[[Any, Any], Any]
+    operands: tuple[Any, Any]
+
+
+def _opaque(function: Callable[[Any, Any], Any], symbol: str, x: Any, y: Any, unit: float) -> Size:
+    left, right = (text if text.replace(".", "").isalnum() else f"({text})" for text in (str(x), str(y)))
+    factor = _Opaque(f"({left} {symbol} {right})")
+    factor.function, factor.operands = function, (x, y)
+    return Size({(factor,): unit})
+
+
 class Size:
-    """An axis length that is not known yet. Whatever would need its number raises."""
+    """An axis length that is not known yet, or a number computed from such. Whatever would need the number raises."""
 
     __slots__ = ("terms",)
 
@@ -29,20 +47,34 @@ class Size:
     def named(name: str) -> Size:
         return Size({(name,): 1})
 
+    @property
+    def kind(self) -> type:
+        """The type of the Python number that it stands for."""
+        return float if float in map(type, self.terms.values()) else int
+
     def evaluate(self, lookup: Callable[[str], Any]) -> Any:
-        return sum(factor * math.prod(map(lookup, names)) for names, factor in self.terms.items())
+        """Return the number, given that of each name. Those may be anything that has arithmetic."""
+
+        def value(name: str) -> Any:
+            return name.function(*substitute(name.operands, lookup)) if type(name) is _Opaque else lookup(name)
+
+        def term(names: tuple[str, ...], factor: float) -> Any:
+            is_idle = names and factor == 1 and type(factor) is int
+            return reduce(operator.mul, [*map(value, names), *([] if is_idle else [factor])])
+
+        return reduce(operator.add, starmap(term, self.terms.items()))
 
     def __add__(self, other: Any) -> Any:
-        if not isinstance(other, Size | Integral):
+        if not isinstance(other, _REAL):
             return NotImplemented
         total = Counter(self.terms)
         total.update(_terms(other))
         return _simplest(total)
 
     def __mul__(self, other: Any) -> Any:
-        if not isinstance(other, Size | Integral):
+        if not isinstance(other, _REAL):
             return NotImplemented
-        total: Counter[tuple[str, ...]] = Counter()
+        total: Any = Counter()
         for names, factor in self.terms.items():
             for other_names, other_factor in _terms(other).items():
                 total[tuple(sorted(names + other_names))] += factor * other_factor
@@ -55,7 +87,7 @@ class Size:
         return self * -1
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other if isinstance(other, Size | Integral) else NotImplemented
+        return self + -other if isinstance(other, _REAL) else NotImplemented
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
@@ -66,23 +98,35 @@ class Size:
     def __rfloordiv__(self, other: Any) -> Any:
         return _divide(other, self)
 
-    def __truediv__(self, other: Any) -> Any:
-        if isinstance(other, Size | Number):
-            raise UndecidableSize(f"the named size {self} has no number yet; tl.asarray of it can be computed with")
-        return NotImplemented
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other if isinstance(other, Size | Integral) else NotImplemented
 
-    __rtruediv__ = __pow__ = __rpow__ = __truediv__
+    def __truediv__(self, other: Any) -> Any:
+        return _opaque(operator.truediv, "/", self, other, 1.0) if isinstance(other, _REAL) else NotImplemented
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return _opaque(operator.truediv, "/", other, self, 1.0) if isinstance(other, _REAL) else NotImplemented
+
+    def __pow__(self, other: Any) -> Any:
+        if not isinstance(other, Integral | float):
+            return NotImplemented
+        if isinstance(other, Integral) and int(other) >= 0:
+            return math.prod([self] * int(other))
+        return _opaque(operator.pow, "**", self, float(other), 1.0)
+
+    def __rpow__(self, other: Any) -> NoReturn:
+        self.__index__()
 
     def _sign(self, other: Any, relation: str, holds: Callable[[float], bool]) -> bool:
         """Decide a relation from the range of `self - other`, given only that no size is negative."""
-        if not isinstance(other, Size | Integral):
+        if not isinstance(other, _REAL):
             return NotImplemented
         terms = dict(_terms(self - other))
         constant = terms.pop((), 0)
         low = -math.inf if any(factor < 0 for factor in terms.values()) else constant
         high = math.inf if any(factor > 0 for factor in terms.values()) else constant
         answers = {holds(low), holds(high), holds(min(max(0, low), high))}
-        if len(answers) > 1:
+        if len(answers) > 1 or float in map(type, terms.values()):
             raise UndecidableSize(f"whether {self} {relation} {other} depends on a named size; give that axis a number")
         return answers.pop()
 
@@ -118,12 +162,15 @@ class Size:
         return " ".join(parts).removeprefix("+ ")
 
 
+_REAL = Size | Integral | float
+
+
 def _terms(size: Any) -> Terms:
-    return size.terms if type(size) is Size else {(): int(size)}
+    return size.terms if type(size) is Size else {(): float(size) if isinstance(size, float) else int(size)}
 
 
-def _simplest(terms: Mapping[tuple[str, ...], int]) -> Any:
-    kept = {names: factor for names, factor in terms.items() if factor}
+def _simplest(terms: Mapping[tuple[str, ...], Any]) -> Any:
+    kept = {names: factor for names, factor in terms.items() if factor or type(factor) is float}
     return Size(kept) if any(kept) else kept.get((), 0)
 
 
@@ -132,12 +179,19 @@ def _rank(names: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
 
 
 def _divide(dividend: Any, divisor: Any) -> Any:
-    """Divide polynomials by long division, and refuse a remainder."""
-    lead = max(_terms(divisor), key=_rank)
+    """Return the floor of a quotient. That by a named size must be exact, and is found by long division."""
+    if float in map(type, [*_terms(dividend).values(), *_terms(divisor).values()]):
+        raise UndecidableSize(f"the floor of {dividend} / {divisor} has no number yet; use tl.floor")
+    if type(divisor) is not Size:
+        dividend, divisor = (-dividend, -int(divisor)) if divisor < 0 else (dividend, int(divisor))
+        whole = _simplest({names: factor // divisor for names, factor in _terms(dividend).items()})
+        rest = dividend - whole * divisor  # None of its terms is negative, and so neither is its quotient.
+        return whole + _opaque(operator.floordiv, "//", rest, divisor, 1) if type(rest) is Size else whole
+    lead = max(divisor.terms, key=_rank)
     quotient, rest = 0, dividend
     while not same(rest, 0):
         names = max(_terms(rest), key=_rank)
-        factor, remainder = divmod(_terms(rest)[names], _terms(divisor)[lead])
+        factor, remainder = divmod(_terms(rest)[names], divisor.terms[lead])
         if remainder or Counter(lead) - Counter(names):
             raise UndecidableSize(f"{dividend} is not known to be a multiple of {divisor}")
         term = _simplest({tuple(sorted((Counter(names) - Counter(lead)).elements())): factor})
@@ -177,7 +231,8 @@ def names_in(item: Any) -> set[str]:
     """Return the names that `substitute` would replace."""
     kind = type(item)
     if kind is Size:
-        return {name for names in item.terms for name in names}
+        factors = [name for names in item.terms for name in names]
+        return set().union(*(names_in(name.operands) if type(name) is _Opaque else {name} for name in factors))
     if (kind is tuple and not _is_plain(item)) or kind is dict or kind is slice:
         parts = item.values() if kind is dict else (item.start, item.stop, item.step) if kind is slice else item
         return set().union(*map(names_in, parts))
@@ -186,7 +241,12 @@ def names_in(item: Any) -> set[str]:
 
 def typical(item: Any) -> Any:
     """Give every name a large number, for questions whose answer is the same for all large sizes."""
-    return item if _is_plain(item) else substitute(item, lambda name: 1 << 20)
+    return item if _is_plain(item) else substitute(item, lambda name: _TYPICAL)
+
+
+def could_be_same(a: Any, b: Any) -> bool:
+    """Say whether two sizes are equal, or would be if the divisions in them were exact, which each call then checks."""
+    return same(a, b) or ("//" in f"{a}{b}" and typical(a) == typical(b))
 
 
 def shape_of(operand: Any) -> Shape:

@@ -53,7 +53,7 @@ def as_value(x: Any, dtype: DType | None = None, device: Device | None = None) -
     device = find_device(device)
     if type(x) is Size:
         with device:
-            return cast(x, dtype=np.dtype(np.intp) if dtype is None else dtype)
+            return cast(x, dtype=np.dtype(x.kind) if dtype is None else dtype)
     if holds_tensors(x):
         return _stack(x, dtype, device_of(x) or device)
     if type(x) is not np.ndarray and type(x).__name__ == "MaskedArray":

@@ -11,7 +11,7 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.modes import current
-from tensorlite.core.sizes import Shape, Size
+from tensorlite.core.sizes import Shape, Size, same, typical
 from tensorlite.core.value import SHARED, Value, layout_of
 from tensorlite.handle.convert import as_dtype, as_value, device_of, holds_tensors, operands
 from tensorlite.handle.flat import Flat
@@ -303,10 +303,12 @@ def arange(
         raise TypeError("arange needs a stop")
     start, step = 0 if start is None else start, 1 if step is None else step
     device = _place(device, like) or device_of((start, stop, step))
-    if type(stop) is Size and type(start) is type(step) is int and step == 1:
+    if Size in (type(start), type(stop)) and all(getattr(x, "kind", type(x)) is int for x in (start, stop, step)):
         zero = as_value(0, dtypes.checked(np.intp if dtype is None else dtype), device)
-        counted = wrap(shapes.iota(zero, size=stop - start))
-        return counted + start if start else counted
+        count = -((start - stop) // step)
+        counted = wrap(shapes.iota(zero, size=count if typical(count) > 0 else 0))
+        counted = counted if same(step, 1) else counted * step
+        return counted if same(start, 0) else counted + start
     made = np.arange(on_host(start), on_host(stop), on_host(step), dtype=dtype)
     if current().taping and any(getattr(bound, "requires_grad", False) for bound in (start, step)):
         result = from_numpy(np.arange(made.size), device) * step + start

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core.shortcuts import apply_unary
-from tensorlite.core.sizes import Shape, Size, broadcast_shapes, same, typical
+from tensorlite.core.sizes import Shape, Size, broadcast_shapes, could_be_same, same, typical
 from tensorlite.core.value import PRIVATE, layout_of
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
@@ -54,7 +54,7 @@ def _completed(shape: Shape, old: Shape) -> Shape:
         raise ValueError(f"reshape of {old} into {shape}: can only specify one unknown dimension")
     (axis,) = unknown
     known, total = math.prod(shape[:axis] + shape[axis + 1 :]), math.prod(old)
-    if same(known, 0) or not same(total // known * known, total):
+    if same(known, 0) or not could_be_same(total // known * known, total):
         raise ValueError(f"reshape of {old}: cannot reshape array of size {total} into shape {shape}")
     return (*shape[:axis], total // known, *shape[axis + 1 :])
 

@@ -11,7 +11,7 @@ from tensorlite.core.cotangents import Patch
 from tensorlite.core.layout import Layout, spell_out
 from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.recorder import kept_order
-from tensorlite.core.sizes import Shape, Size, broadcast_shapes, same, shape_of, typical
+from tensorlite.core.sizes import Shape, Size, broadcast_shapes, could_be_same, same, shape_of, typical
 from tensorlite.core.tape import unchanged
 from tensorlite.core.value import Spec
 
@@ -49,7 +49,7 @@ def _writable_view(
 
 
 def _reshaped(x: Spec, *, shape: Shape) -> Spec:
-    if not same(math.prod(shape), x.size):
+    if not could_be_same(math.prod(shape), x.size):
         raise ValueError(f"cannot reshape array of size {x.size} into shape {shape}")
     return Spec(shape, x.dtype)
 
@@ -70,7 +70,7 @@ def _slice_length(size: Any, item: slice) -> Any:
     span = (position(item.stop, stop) - position(item.start, start)) * (1 if step > 0 else -1)
     if typical(span) <= 0:
         return 0
-    return span // abs(step) if type(span) is Size else -(-span // abs(step))
+    return (span + abs(step) - 1) // abs(step)
 
 
 def _subscripted(x: Spec, *, index: tuple[Any, ...]) -> Spec:

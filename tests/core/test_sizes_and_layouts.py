@@ -23,12 +23,28 @@ def test_size_arithmetic_is_that_of_the_numbers():
     assert type(N - N + 3) is int
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda n, m: ((n - 3) // 2 + 1) // 2 * m + (n * m + 5) % 4 + (1 - n) // -3,
+        lambda n, m: 1 / n + (n / (m + 1)) ** 0.5 - 0.5 * m**2 + m**-1,
+        lambda n, m: n * 1.0 - n,
+    ],
+)
+def test_quotients_and_roots_of_sizes_are_those_of_the_numbers(formula):
+    for n, m in np.ndindex(9, 3):
+        expected, size = formula(n + 1, m + 1), formula(N, M)
+        assert substitute(size, {"n": n + 1, "m": m + 1}.get) == pytest.approx(expected, rel=1e-14)
+        assert size.kind is type(expected)
+
+
 def test_a_size_answers_only_what_holds_for_every_number():
     assert N >= 0
     assert N + 1 > N
     assert N * M == M * N
+    assert (N - 1) // 2 + 1 == (N + 1) // 2
     assert not same(N, M)
-    for question in (lambda: N == 1, lambda: N < M, lambda: bool(N), lambda: N // 2, lambda: operator.index(N)):
+    for question in (lambda: N == 1, lambda: N < M, lambda: bool(N), lambda: N // M, lambda: operator.index(N)):
         with pytest.raises(UndecidableSize):
             question()
 

@@ -95,3 +95,19 @@ def test_a_model_compiles_within_a_scope():
     x = tl.ones((1, 2), tl.float32)
     with tl.name_scope("a"):
         assert_allclose(tl.jit(model, strict=True)(x).numpy(), model(x).numpy(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x[: x.shape[0] // 2] * (1 / x.shape[0]) / x.shape[0] ** 0.5,
+        lambda x: x[1::2].sum() + x[::-3].mean() + tl.arange(x.shape[0], 1, -2, dtype=tl.float32),
+        lambda x: x.reshape(-1, 3),
+        lambda x: tl.nn.functional.max_pool1d(x[None, None], 3, 2),
+    ],
+)
+def test_arithmetic_on_named_sizes_is_that_of_python(f):
+    graph = tl.capture(f, tl.placeholder("n", tl.float32))
+    for n in (6, 9):
+        x = tl.arange(n, dtype=tl.float32)
+        assert_allclose(graph(x).numpy(), f(x).numpy(), rtol=1e-6, strict=True)
