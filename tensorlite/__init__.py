@@ -27,7 +27,8 @@ from tensorlite.ops.selection import *
 from tensorlite.ops.shapes import *
 
 if _TYPE_CHECKING:
-    from tensorlite import nn, optim
+    from tensorlite import nn, optim, tpu
+    from tensorlite.profiling import profile
     from tensorlite.transforms.capture import Graph, capture, placeholder
     from tensorlite.transforms.custom import custom_vjp
     from tensorlite.transforms.debugging import detect_anomaly, gradcheck
@@ -57,6 +58,7 @@ _LAZY = {
     "vmap": "tensorlite.transforms.vectorize",
     **dict.fromkeys(["Graph", "capture", "placeholder"], "tensorlite.transforms.capture"),
     **dict.fromkeys(["grad", "value_and_grad", "vjp", "jvp", "hvp"], "tensorlite.transforms.differentiate"),
+    "profile": "tensorlite.profiling",
     "scan": "tensorlite.transforms.scanning",
     "checkpoint": "tensorlite.transforms.recompute",
     "custom_vjp": "tensorlite.transforms.custom",

@@ -18,6 +18,7 @@ from tensorlite.autograd.steps import USED_UP, Pass, conjugated
 from tensorlite.core.modes import current
 from tensorlite.core.tape import Node, can_flow
 from tensorlite.core.value import PRIMITIVES, Value
+from tensorlite.core.watching import watching
 from tensorlite.primitives.pointwise import bounded, cast, isnan
 
 
@@ -45,8 +46,9 @@ def backpropagate(
     """
     recorder = current().recorder
     tracked = create_graph or (current().taping and any(seed.gradient.node is not None for seed in seeds))
-    # Rules run on raw arrays unless the tape or a recorder has to see them.
-    run = Pass(within, targets, tracked or recorder is not None, create_graph)
+    # Rules run on raw arrays unless the tape, a recorder or a profile has to see them.
+    listener = recorder or watching()
+    run = Pass(within, targets, tracked or listener is not None, create_graph, listener)
     if masking is None and (tracked or not can_look()):
         masking = True  # A later derivative of this pass could meet a NaN that the pass itself does not.
     starts = [(node, run.operand(conjugated(g)), live and run.operand(live)) for node, g, live in seeds]
@@ -54,8 +56,10 @@ def backpropagate(
     run.selected = any([seed.live for seed in seeds])
     masks: dict[Node, Any] = {}
     finished = False
+    frees = masking is None and not (retain_graph or tracked or recorder)
+    before = listener and listener.replayed
     try:
-        found = None if masking else plain.sweep(run, starts, masking is None and not (retain_graph or run.on_values))
+        found = None if masking else plain.sweep(run, starts, frees)
         if found is not None and masking is None and run.selected and _any_spoiled(found, run):
             found = None
         if found is None:
@@ -63,6 +67,8 @@ def backpropagate(
                 found, masks = masked.sweep(run, starts)
         finished = True
     finally:
+        if listener:
+            listener.replayed = before
         # A pass that fails can be repeated, unless it has begun to free what it would need.
         if not retain_graph and (finished or run.stripped):
             for node in run.visited:
@@ -71,10 +77,10 @@ def backpropagate(
 
 
 def _any_spoiled(found: dict[Node, Any], run: Pass) -> bool:
-    if run.on_values:
+    if current().recorder is not None:
         return any_nan(found.values())
     checked = {**run.landmark.waiting, **run.landmark.found} if run.landmark else {}
-    return any(has_nan(run.namespace(node), g, node.device) for node, g in found.items() if checked.get(node) is not g)
+    return any(has_nan(g, node.device) for node, g in found.items() if checked.get(node) is not g)
 
 
 def _as_values(cotangents: Any, run: Pass) -> Any:

@@ -14,6 +14,7 @@ from tensorlite.autograd.sums import dense
 from tensorlite.core.cotangents import Owned, Patch, Several, Terms
 from tensorlite.core.primitive import Support
 from tensorlite.core.tape import Node
+from tensorlite.core.value import Value
 
 LARGE = 1 << 14
 """Only a node whose cotangent has this many elements stops to free anything."""
@@ -33,7 +34,7 @@ def free_before(run: Pass, node: Any, waiting: dict[Node, Any], found: dict[Node
                 xp = run.namespace(each)
                 if type(g) is Owned or type(g) is Terms:  # The sweep would change these in place.
                     waiting[each] = g = dense(xp, g, each)
-                if run.selected and any(has_nan(xp, array, each.device) for array in _arrays(g)):
+                if run.selected and any(has_nan(array, each.device) for array in _arrays(g)):
                     return False
             run.landmark = Landmark(node.rank, dict(waiting), dict(found))
             first, run.stripped, run.held, run.price = run.stripped, run.counted, 0, 0
@@ -41,12 +42,13 @@ def free_before(run: Pass, node: Any, waiting: dict[Node, Any], found: dict[Node
                 each.saved = None
     primitive = node.derivative.primitive
     if primitive is not None and primitive.outline is not None:
-        node.saved = primitive.outline(run.namespace(node), *node.saved)
+        node.saved = primitive.outline(node.device.namespace, *node.saved)
     return True
 
 
-def has_nan(xp: Any, array: Any, device: Any) -> bool:
+def has_nan(array: Any, device: Any) -> bool:
     """Look for a NaN. Complex infinities that cancel may pass for one."""
+    xp, array = device.namespace, array.data if type(array) is Value else array
     if not array.size:
         return False
     fold = xp.sum if array.dtype.kind == "c" else xp.max  # A maximum is several times quicker than a sum.

@@ -43,11 +43,13 @@ class Pass:
     held = price = 0
     """The elements that another landmark would free, and those that it would have to check, as last counted."""
 
-    def __init__(self, within: Any, targets: Collection[Node], on_values: bool, relink: bool) -> None:
+    def __init__(self, within: Any, targets: Collection[Node], on_values: bool, relink: bool, listener: Any) -> None:
         self.within = within
         self.targets = targets
         self.on_values = on_values
         self.relink = relink
+        self.listener = listener
+        """The recorder or the profile, if any, that hears whose derivative each operation is a part of."""
         self.visited: list[Any] = []
         """The nodes to use up at the end."""
         self.selected = False
@@ -81,8 +83,10 @@ class Pass:
 
     def saved_values(self, node: Node) -> list[Any]:
         """Put the saved arrays back into the recording and onto the tape. A node holds no Values, to avoid cycles."""
+        if self.listener:
+            self.listener.pulling(node)
         values, relink = [], self.relink
-        for position, data in enumerate(node.saved):
+        for position, data in enumerate(node.saved or ()):
             var: Any = node.vars[position] if node.vars else None
             if data is None or type(data) in NUMBERS:
                 values.append(data)

@@ -14,15 +14,13 @@ import numpy as np
 
 from tensorlite.core import modes
 from tensorlite.core.value import PRIMITIVES
+from tensorlite.core.watching import Event, enrol
 
 if TYPE_CHECKING:
     from tensorlite.core.primitive import Primitive
     from tensorlite.core.program import Program
 
 Kernel = Callable[..., Any]
-
-DEVICES: list[Device] = []
-"""Every device that has been made, so that each learns of primitives that are defined later."""
 
 
 class Executable(Protocol):
@@ -54,7 +52,7 @@ class Device(ABC):
         self._library = library
         for primitive in vars(PRIMITIVES).values():
             self.adopt(primitive)
-        DEVICES.append(self)
+        enrol(self)
 
     def adopt(self, primitive: Primitive) -> None:
         """Find a kernel for a primitive, if there is one."""
@@ -88,6 +86,14 @@ class Device(ABC):
         each to the input that shares that memory, if one does.
         """
         raise NotImplementedError(f"{self} cannot compile")
+
+    def size_of(self, array: Any) -> int:
+        """Return the bytes of this device's memory that an array takes."""
+        return array.size * array.dtype.itemsize
+
+    def account(self, event: Event, primitive: Primitive, operands: Any, params: Any, results: Any) -> Any:
+        """Return the `cost` that a profile shows for a kernel which has just run, beside its time and memory."""
+        return None
 
     def __enter__(self) -> Device:
         modes.using(device=self).__enter__()

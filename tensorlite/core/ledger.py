@@ -19,8 +19,7 @@ class Ledger:
 
     def add(self, array: Any, size: int) -> None:
         """Count the memory behind an array as `size` bytes, for as long as it lives."""
-        owner = _owner(array)
-        key = id(owner)
+        key = id(owner(array))
 
         def release(reference: Any) -> None:
             with self._lock:
@@ -28,17 +27,18 @@ class Ledger:
                 self.bytes -= size
 
         with self._lock:
-            self._held[key] = weakref.ref(owner, release)
+            self._held[key] = weakref.ref(owner(array), release)
             self.bytes += size
             self.peak = max(self.peak, self.bytes)
 
     def lacks(self, array: Any) -> bool:
         """Say whether there is memory behind an array that is not counted yet. A scalar has none."""
-        return not isinstance(array, np.generic | int | float | complex) and id(_owner(array)) not in self._held
+        return not isinstance(array, np.generic | int | float | complex) and id(owner(array)) not in self._held
 
 
-def _owner(array: Any) -> Any:
-    while type(array.base) is type(array):
+def owner(array: Any) -> Any:
+    """Return the array whose memory a view shows."""
+    while type(getattr(array, "base", None)) is type(array):
         array = array.base
     return array
 

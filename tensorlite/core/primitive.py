@@ -7,10 +7,11 @@ from enum import Enum, auto
 from typing import Any
 
 from tensorlite.core.apply import apply
-from tensorlite.core.device import DEVICES, Kernel
+from tensorlite.core.device import Kernel
 from tensorlite.core.layout import Layout
 from tensorlite.core.tape import Derivatives
 from tensorlite.core.value import PRIMITIVES
+from tensorlite.core.watching import DEVICES
 
 Rule = Callable[..., Any]
 

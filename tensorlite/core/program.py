@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorlite.core.value import Spec, Value, layout_of
@@ -19,9 +21,34 @@ class Origin(NamedTuple):
     line: tuple[str, int] | None = None
     device: Device | None = None
     """The device of the block around it."""
+    backward: bool = False
+    """Whether it is a part of the derivative of what the user asked for there."""
 
 
 NOWHERE = Origin()
+
+
+class Origins:
+    """Keeps track of the earlier operation, if any, that the present ones stand for."""
+
+    replayed: Origin | None = None
+
+    @contextmanager
+    def replaying(self, origin: Origin) -> Iterator[None]:
+        """Return a block whose operations stand for one that has this origin."""
+        before = self.replayed
+        if before:
+            origin = origin._replace(scope=before.scope + origin.scope, backward=before.backward or origin.backward)
+        self.replayed = origin
+        try:
+            yield
+        finally:
+            self.replayed = before
+
+    def differentiating(self, origin: Origin, opened: tuple[str, ...]) -> None:
+        """Go on to the derivative of an operation. The scopes `opened` are open again now."""
+        scope = origin.scope[len(opened) :] if origin.scope[: len(opened)] == opened else origin.scope
+        self.replayed = origin._replace(scope=scope, backward=True)
 
 
 class Var(Spec):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tensorlite.core.apply import keepable, wrap
@@ -12,8 +12,9 @@ from tensorlite.core.errors import user_line
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.program import Instruction, Origin, Program, Var
+from tensorlite.core.program import Instruction, Origin, Origins, Program, Var
 from tensorlite.core.sizes import Size, names_in, typical
+from tensorlite.core.tape import Node
 from tensorlite.core.value import SHARED, Spec, Value, layout_of
 
 
@@ -26,7 +27,7 @@ class Scope:
         self.outermost: object = outer.outermost if outer else object()
 
 
-class Recorder:
+class Recorder(Origins):
     """Builds a Program. A Value that it has not seen before becomes a constant."""
 
     can_branch = False
@@ -41,7 +42,6 @@ class Recorder:
         self.instructions: list[Instruction] = []
         self.objection: tuple[str, tuple[str, int]] | None = None
         """The first reason why the program might not repeat what the function did, with the user's line."""
-        self._replayed: Origin | None = None
         self._depth = len(current().scope or ())
         self._constant_vars: dict[int, Var] = {}
 
@@ -126,21 +126,18 @@ class Recorder:
 
     def origin(self) -> Origin:
         """Return the origin of an operation that is recorded now."""
-        mode, replayed = current(), self._replayed
+        mode, replayed = current(), self.replayed
         scope = mode.scope[self._depth :] if mode.scope else ()
         if replayed is None:
             return Origin(scope, user_line(), mode.device)
-        return Origin(scope + replayed.scope, replayed.line, replayed.device) if scope else replayed
+        return replayed._replace(scope=scope + replayed.scope) if scope else replayed
 
-    @contextmanager
-    def replaying(self, origin: Origin) -> Iterator[None]:
-        """Return a block whose operations stand for one that has this origin."""
-        before = self._replayed
-        self._replayed = origin._replace(scope=before.scope + origin.scope) if before else origin
-        try:
-            yield
-        finally:
-            self._replayed = before
+    def pulling(self, node: Node) -> None:
+        """Hear that what follows is the derivative of a node."""
+        result = node.vars[-1] if node.vars else None
+        var = result[0] if type(result) is tuple else result
+        origin = var.origin if var and var.scope is self.scope else Origin(line=user_line())
+        self.differentiating(origin, (current().scope or ())[self._depth :])
 
     def forget(self) -> None:
         """Drop what has been recorded so far."""

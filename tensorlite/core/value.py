@@ -92,6 +92,10 @@ class Value:
         return self.data.ndim
 
     @property
+    def size(self) -> Any:
+        return self.data.size
+
+    @property
     def mT(self) -> Value:
         rank = self.ndim
         return PRIMITIVES.permute(self, axes=(*range(rank - 2), rank - 1, rank - 2))

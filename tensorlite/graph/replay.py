@@ -10,6 +10,7 @@ from typing import Any
 from tensorlite.core.modes import UNTAPED, current
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import PRIVATE, Value
+from tensorlite.core.watching import watching
 from tensorlite.primitives.indexing import accumulate, assign
 
 _AS_IS = nullcontext()
@@ -24,14 +25,14 @@ def replay(program: Program, inputs: Sequence[Value], step: Callable[..., Any] =
     values: dict[Var, Value] = {**program.constants, **dict(zip(program.inputs, inputs, strict=True))}
     last_use = {x: at for at, ins in enumerate(program.instructions) for x in ins.operands if type(x) is Var}
     last_use.update(dict.fromkeys(program.outputs, -1))
-    recorder = current().recorder
+    listener = current().recorder or watching()
     for position, instruction in enumerate(program.instructions):
         operands = [values[x] if type(x) is Var else x for x in instruction.operands]
         for x in instruction.operands:
             if type(x) is Var and last_use[x] == position:
                 values.pop(x, None)
         options = {"donate": True} if _may_overwrite(instruction, operands) else {}
-        with recorder.replaying(instruction.origin) if recorder else _AS_IS, _AS_IS if instruction.taped else UNTAPED:
+        with listener.replaying(instruction.origin) if listener else _AS_IS, _AS_IS if instruction.taped else UNTAPED:
             result = step(instruction, operands, **options)
         values.update(zip(instruction.results, result if instruction.primitive.multiple else (result,), strict=True))
         del result

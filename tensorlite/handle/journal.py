@@ -10,6 +10,7 @@ from tensorlite.core.modes import using
 from tensorlite.core.recorder import Recorder
 from tensorlite.core.tape import next_rank
 from tensorlite.core.value import SHARED, Value
+from tensorlite.core.watching import watching
 from tensorlite.handle.memory import Handle, View, replace
 
 
@@ -35,6 +36,7 @@ class Journal(Recorder):
         self._repeats = repeats
         self.first_rank = next_rank()
         """Nodes of a higher rank were made before the recording."""
+        self._unsee = (watcher := watching()) and watcher.mark()
         self._writes: dict[int, Write] = {}
         self._grads: dict[int, GradAccess] = {}
         self._views: list[weakref.ref[Handle]] = []
@@ -100,6 +102,8 @@ class Journal(Recorder):
                 yield owner, entry
 
     def undo(self) -> None:
+        if self._unsee:
+            self._unsee()  # A profile shows only what has taken effect.
         for root, entry in reversed(list(self.written())):
             if entry.backup is not None and entry.before.memory == SHARED:
                 entry.before.data[...] = entry.backup

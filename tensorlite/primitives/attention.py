@@ -73,6 +73,21 @@ def _centered(xp: Any, weights: Any, x: Any) -> Any:
     return x - _row_sums(xp, weights * x)
 
 
+def composed_attention(xp: Any, query: Any, key: Any, value: Any, bias: Any, seeds: Any, *, scoring: Scoring) -> Any:
+    """Return `attention`, for a back end that wants it as plain products. There must be at least one key."""
+    drop = dropper(xp, seeds, key.shape[-2], scoring)
+    return xp.matmul(drop(weights_of(xp, query, key, bias, scoring)), value)
+
+
+def composed_gradients(
+    xp: Any, g: Any, query: Any, key: Any, value: Any, bias: Any, seeds: Any, *, scoring: Scoring
+) -> Any:
+    """Return `attention_gradients` likewise."""
+    weights, drop = weights_of(xp, query, key, bias, scoring), dropper(xp, seeds, key.shape[-2], scoring)
+    slopes = weights * _centered(xp, weights, drop(xp.matmul(g, value.mT))) * scoring.scale
+    return xp.matmul(slopes, key), xp.matmul(slopes.mT, query), xp.matmul(drop(weights).mT, g)
+
+
 def _attention_vjp(
     xp: Any, g: Any, query: Any, key: Any, value: Any, bias: Any, seeds: Any, *, wanted: Any, scoring: Scoring
 ) -> list[Any]:

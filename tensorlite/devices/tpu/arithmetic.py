@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import bfloat16, is_bfloat16
+from tensorlite.core.watching import watching
 
 Product = Callable[[Any, Any], Any]
 Axes = tuple[int, ...] | None
@@ -101,7 +102,10 @@ def in_passes(product: Product, x: Any, y: Any, precision: str) -> Any:
 
 
 def quantise(x: Any, axes: Axes, limit: float | None = None) -> tuple[Any, Any]:
-    """Return whole numbers in the range of int8, and the size of their step."""
+    """Return whole numbers in the range of int8, and the size of their step.
+
+    A profile learns how many numbers there were, how many were clipped, and how many were rounded to 0.
+    """
     x = x.astype(np.float64)
     if limit is None:
         top = np.abs(x).max(axes, keepdims=True)
@@ -110,7 +114,12 @@ def quantise(x: Any, axes: Axes, limit: float | None = None) -> tuple[Any, Any]:
         step = np.where(exact, 1 / np.maximum(127 // np.maximum(top, 1), 1), top / 127)
     else:
         step = np.full((1,) * x.ndim, limit / 127)
-    return np.rint(x / step).clip(-128, 127), step
+    steps = np.rint(x / step)
+    kept = steps.clip(-128, 127)
+    if (watcher := watching()) and watcher.running:
+        lost = [x.size, np.count_nonzero(kept != steps), np.count_nonzero(x) - np.count_nonzero(kept)]
+        watcher.running.notes["int8"] = np.add(watcher.running.notes.get("int8", 0), lost)
+    return kept, step
 
 
 def int32_sums(product: Product, x: Any, y: Any) -> Any:

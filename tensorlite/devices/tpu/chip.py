@@ -7,9 +7,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any
 
+from tensorlite.devices.tpu.arithmetic import PASSES
+from tensorlite.devices.tpu.machine import Stream
+from tensorlite.devices.tpu.tiling import Flat, on_array
+
 MiB, GiB = 2**20, 2**30
 
 DATAFLOWS = ("ws", "os", "is")
+_MOST_FIFO_TILES = 64
 _COUNTS = ("rows", "cols", "units", "vector_units", "fifo_tiles", "accumulator_rows", "buffer_bytes", "memory_bytes")
 _RATES = ("clock", "memory_bandwidth", "host_bandwidth", "host_flops")
 
@@ -63,6 +68,8 @@ class Chip:
         choose("dataflow", self.dataflow, DATAFLOWS)
         choose("overlap", self.overlap, (True, False))
         choose("native", self.native, ("bfloat16", "int8"))
+        if self.fifo_tiles > _MOST_FIFO_TILES:
+            raise ValueError(f"fifo_tiles must be at most {_MOST_FIFO_TILES}, not {self.fifo_tiles}")
         if self.accumulator_rows == 1:
             raise ValueError("accumulator_rows must be at least 2, since the accumulators work in two halves")
         if self.buffer_bytes is not None and self.buffer_bytes < (least := 4 * (self.rows + self.cols)):
@@ -80,6 +87,16 @@ class Chip:
     def ridge(self) -> float:
         """The multiply-accumulates for each byte from memory at which the arrays just stop waiting for it."""
         return self.peak / 2 / (self.memory_bandwidth or math.inf)
+
+    def matmul_cycles(self, *, m: int, k: int, n: int, precision: str | None = None) -> int:
+        """Return the cycles that `[m, k] @ [k, n]` takes, by default in one pass of the native precision."""
+        return self.matmul_instructions(m=m, k=k, n=n, precision=precision).cycles
+
+    def matmul_instructions(self, *, m: int, k: int, n: int, precision: str | None = None) -> Stream:
+        """Return the instructions for that product."""
+        precision = self.native if precision is None else precision
+        choose("precision", precision, tuple(PASSES))
+        return on_array(self, Flat(whole("m", m, 0), whole("k", k, 0), whole("n", n, 0)), precision).stream
 
     def __str__(self) -> str:
         arrays = f"{self.units} x " * (self.units > 1) + f"{self.rows}x{self.cols} {self.dataflow}"

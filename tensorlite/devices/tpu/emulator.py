@@ -15,11 +15,14 @@ from tensorlite.core.ledger import Ledger, in_units
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Program
 from tensorlite.core.value import Spec
+from tensorlite.core.watching import CONTAINERS, Event, watching
 from tensorlite.devices.tpu.arithmetic import PASSES, Arithmetic
 from tensorlite.devices.tpu.chip import V3, Chip, choose, rate
+from tensorlite.devices.tpu.costs import Pricer
 from tensorlite.devices.tpu.executable import TPUProgram
-from tensorlite.devices.tpu.kernels import ATTENTION, PRODUCTS, parts_of
+from tensorlite.devices.tpu.kernels import ATTENTION, PRODUCTS, error_against_float32, parts_of
 from tensorlite.devices.tpu.layout import padded_bytes
+from tensorlite.devices.tpu.report import Cost
 from tensorlite.primitives.kernels import array_kernels
 
 MADE: list[Device] = []
@@ -27,8 +30,6 @@ _making = threading.Lock()
 
 _ENLARGING = frozenset({"full", "iota", "uniform", "copy", *PRODUCTS})
 """A result that may dwarf its operands is refused before the host is asked for the memory."""
-_PASSING_ON = frozenset({"transfer", "call", "scan", "override"})
-"""Other kernels make their results."""
 
 
 def checked_arithmetic(chip: Chip, precision: str, activation_range: float | None = None) -> Arithmetic:
@@ -64,6 +65,7 @@ class TPU(Device):
     def __init__(self, name: str, chip: Chip, arithmetic: Arithmetic) -> None:
         self._chip = chip
         self._arithmetic = arithmetic
+        self._pricer = Pricer(chip, arithmetic)
         self._memory = Ledger()
         super().__init__(name, array_kernels(np, self.to_host), np)
 
@@ -85,7 +87,7 @@ class TPU(Device):
             kernel = partial(PRODUCTS[primitive.name], self._arithmetic, kernel)
         elif primitive.name in ATTENTION:
             kernel = partial(self._in_parts, primitive, kernel)
-        if not primitive.view and primitive.name not in _PASSING_ON:
+        if primitive.name == "reshape" or not (primitive.view or primitive.name in CONTAINERS):  # A reshape may copy.
             kernel = partial(self._allocating, primitive, kernel)
         super().register(primitive, kernel)
 
@@ -108,7 +110,7 @@ class TPU(Device):
 
     def _require_room(self, like: Any) -> int:
         """Return the bytes that an array would take, if they are free."""
-        size, used, limit = padded_bytes(like.shape, like.dtype), self._memory.bytes, self._chip.memory_bytes
+        size, used, limit = self.size_of(like), self._memory.bytes, self._chip.memory_bytes
         if limit is not None and used + size > limit:
             raise MemoryError(
                 f"{self} is out of memory: {describe(like)} takes {in_units(size)} in padded tiles "
@@ -119,10 +121,31 @@ class TPU(Device):
 
     def from_host(self, array: np.ndarray) -> Any:
         self._require_room(array)
-        return self._hold(np.array(array))
+        return self._hold(self._carry("from_host", array))
 
     def to_host(self, data: Any) -> Any:
-        return np.array(data)
+        return self._carry("to_host", data)
+
+    def _carry(self, name: str, array: Any) -> Any:
+        """Copy an array across the link. A profile leaves out single numbers, which ride with the instructions."""
+        watcher = watching()
+        if watcher is None or not array.ndim:
+            return np.array(array)
+
+        def account(event: Event, result: Any) -> None:
+            watcher.hold(event, [result] * (name == "from_host"))
+            event.cost = Cost(self._chip, self._pricer.crossing(array, name == "from_host"))
+
+        return watcher.measure(name, self, [array], partial(np.array, array), account)
+
+    def size_of(self, array: Any) -> int:
+        return padded_bytes(array.shape, array.dtype)
+
+    def account(self, event: Event, primitive: Primitive, operands: Any, params: Any, results: Any) -> Cost:
+        pieces = self._pricer.pieces(primitive, operands, params, results)
+        on_array = any(piece.unit == "matrix" for piece in pieces)
+        error = error_against_float32(primitive, operands, params, results) if on_array else None
+        return Cost(self._chip, pieces, error, *map(int, event.notes.get("int8", ())))
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         self._require_room(Spec(shape, np.dtype(dtype)))

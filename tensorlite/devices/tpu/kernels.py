@@ -1,4 +1,4 @@
-"""The kernels that run on the matrix unit, and a list of those that the vector unit can run."""
+"""The kernels that run on the matrix unit. The others are NumPy's, whose values are those of the vector unit."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler.attention import _backward as composed_gradients
-from tensorlite.compiler.attention import _forward as composed_attention
 from tensorlite.core.device import Kernel
+from tensorlite.core.device import device as find_device
+from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.primitive import Primitive
 from tensorlite.devices.tpu.arithmetic import Arithmetic
+from tensorlite.primitives.attention import composed_attention, composed_gradients
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -66,3 +67,18 @@ def parts_of(primitive: Primitive, operands: Any) -> Callable[..., Any] | None:
         return primitive.decompose
     key = operands[-4]
     return ATTENTION[primitive.name] if key.size and key.dtype.itemsize <= 4 else None
+
+
+@np.errstate(all="ignore")
+def error_against_float32(primitive: Primitive, operands: Any, params: Any, results: Any) -> float:
+    """Return the norm of the difference between the chip's results and the CPU's, relative to the norm of those."""
+    wide = [x.astype(_FLOAT32, copy=False) if hasattr(x, "dtype") and is_inexact(x.dtype) else x for x in operands]
+    if not is_inexact(results[0].dtype):
+        return 0.0
+    expected = getattr(find_device("cpu").namespace, primitive.name)(*wide, **params)
+    gap = size = 0.0
+    for ours, theirs in zip(results, expected if primitive.multiple else [expected], strict=True):
+        finite = np.isfinite(theirs)
+        gap += np.square(ours - theirs, dtype=float).sum(where=finite)
+        size += np.square(theirs, dtype=float).sum(where=finite)
+    return float(np.sqrt(gap / size)) if gap else 0.0

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlite.core.errors import user_line
+from tensorlite.core.modes import current, using
 from tensorlite.core.nests import flatten
 from tensorlite.core.value import Value
 from tensorlite.handle.tensor import Tensor
@@ -42,7 +43,7 @@ def trace_call(
     others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
     here = user_line()
     structure = flatten(call)[1]
-    with _Tracer(tensors, (name_of(function), here)) as tracer:
+    with using(scope=current().scope or ()), _Tracer(tensors, (name_of(function), here)) as tracer:
         result = tracer.run(function, *call, others)
         reach, guards = tracer.reach, tracer.reach.guards
         broken = guards.compile()
