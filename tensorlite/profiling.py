@@ -158,10 +158,10 @@ class Profile(Watcher):
         except ImportError as error:
             raise ImportError("a roofline needs Matplotlib: pip install 'tensorlite[viz]'") from error
         several = len({event.device for event in self.events if event.cost}) > 1
-        groups = self._costs(["scope", "operation", "phase", "shapes"] + ["device"] * several)
+        groups = self._costs(["scope", "operation", "phase"] + ["device"] * several)
         if not groups:
             raise ValueError("a roofline needs a product that ran on a TPU's matrix unit, and this profile has none")
-        figure = Figure((11, 5), layout="constrained")
+        figure = Figure((8, 7), layout="constrained")
         next(iter(groups.values()))[0].roofline(groups, figure.subplots())
         if path is not None:
             figure.savefig(path)

@@ -38,8 +38,8 @@ class Ledger:
 
 def owner(array: Any) -> Any:
     """Return the array whose memory a view shows."""
-    while type(getattr(array, "base", None)) is type(array):
-        array = array.base
+    while type(base := getattr(array, "base", None)) is type(array):
+        array = base
     return array
 
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -129,6 +130,16 @@ class Watcher(Origins):
             self.memory.peak = peak
 
         return forget
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Return a block that a profile leaves out, for the kernels that run while a program is being prepared."""
+    token = _WATCHER.set(None)
+    try:
+        yield
+    finally:
+        _WATCHER.reset(token)
 
 
 def _reporting(device: Device, primitive: Primitive, kernel: Kernel, /, *operands: Any, **params: Any) -> Any:

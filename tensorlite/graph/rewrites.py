@@ -12,6 +12,7 @@ from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.recorder import Recorder
 from tensorlite.core.sizes import substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value
+from tensorlite.core.watching import unwatched
 from tensorlite.graph.replay import replay
 
 
@@ -19,7 +20,7 @@ def record(function: Callable[..., Sequence[Value]], inputs: Sequence[Var]) -> P
     """Return the program of a function from Values to Values, run on stand-ins for `inputs`."""
     with using(recorder=None):
         recorder = Recorder()
-    with using(recorder=recorder, taping=True):
+    with using(recorder=recorder, taping=True), unwatched():
         stand_ins = [recorder.add_input(Value(Spec(var.shape, var.dtype, var.layout), var.device)) for var in inputs]
         return recorder.finish(function(*stand_ins))
 

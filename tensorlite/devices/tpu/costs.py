@@ -74,7 +74,7 @@ class Pricer:
     def _pieces(self, primitive: Primitive, operands: Any, params: Any, results: Any, precision: Any) -> list[Piece]:
         name, arrays = primitive.name, [x for x in operands if type(x) not in NUMBERS]
         if precision:
-            product = _flatten(name, *operands, results[0], params)
+            product = _flatten(name, operands, results[0], params)
             work = on_array(self.chip, product, precision)
             fill = math.prod(axis.fill for axis in spread(self.chip, product))
             return [Piece("matrix", work, "", fill, product, len(PASSES[precision]))]
@@ -107,7 +107,7 @@ class Pricer:
         arrays = [x for x in operands if type(x) not in NUMBERS]
         largest = max([*arrays, *results], key=lambda x: x.size)
         if primitive.name in PRODUCTS:
-            operations = 2 * _flatten(primitive.name, *operands, results[0], params).macs
+            operations = 2 * _flatten(primitive.name, operands, results[0], params).macs
         elif primitive.pointwise or primitive.name in _ONE_STEP:
             operations = largest.size
         elif primitive.fallible:  # Factorizations and solves.
@@ -127,8 +127,9 @@ class Pricer:
         return [piece for each in record(run, inputs).instructions for piece in self.pieces(*each[:4])]
 
 
-def _flatten(name: str, x: Any, y: Any, out: Any, params: Any) -> Flat:
+def _flatten(name: str, operands: Any, out: Any, params: Any) -> Flat:
     """Return a product in two dimensions. Free axes join M and N, contracted ones K, and shared ones repeat it."""
+    x, y = operands
     if name == "matmul":
         m, k, n, batch = x.shape[-2], x.shape[-1], y.shape[-1], 1
         for left, right in zip(*((1,) * (out.ndim - z.ndim) + z.shape[:-2] for z in (x, y)), strict=True):

@@ -90,36 +90,35 @@ class Cost(NamedTuple):
 
     @staticmethod
     def roofline(groups: Mapping[str, Sequence[Cost]], axes: Any) -> None:
-        """Draw each chip's roof, and a point for each named operation on its array. The largest are named."""
-        points = []
+        """Draw each chip's roof, and a point for each product of these named operations. The largest get labels."""
+        spent: Counter[tuple[str, Chip, Piece]] = Counter()
         for name, costs in groups.items():
-            pieces = [piece for cost in costs for piece in cost.pieces if _macs(piece)]
-            if pieces:
-                macs, cycles = sum(map(_macs, pieces)), sum(piece.work.stream.cycles for piece in pieces)
-                intensity = macs / sum(piece.work.traffic for piece in pieces)
-                points.append((cycles, intensity, 2e-12 * macs * costs[0].chip.clock / cycles, name, costs[0].chip))
-        if not points:
+            for cost in costs:
+                for piece in filter(_macs, cost.pieces):
+                    spent[name, cost.chip, piece] += piece.work.stream.cycles
+        if not spent:
             raise ValueError("a roofline needs a product that ran on a TPU's matrix unit, and this profile has none")
-        points.sort(key=lambda point: -point[0])
-        chips = dict.fromkeys(point[-1] for point in points)
-        marks = [point[1] for point in points] + [chip.ridge for chip in chips if chip.ridge]
-        low, high = min(marks) / 4, max(marks) * 4
+        chips = dict.fromkeys(chip for _, chip, _ in spent)
+        marks = [_macs(piece) / piece.work.traffic for _, _, piece in spent] + [
+            chip.ridge for chip in chips if chip.ridge
+        ]
+        low, high, most = min(marks) / 4, max(marks) * 4, max(spent.values())
         for chip in chips:
-            bend = max(chip.ridge, low)
-            heights = [chip.peak / 1e12 * low / bend, chip.peak / 1e12, chip.peak / 1e12]
-            axes.plot([low, bend, high], heights, linewidth=2, label=f"{chip}, peak {chip.peak / 1e12:.3g}")
-        for rank, (cycles, x, y, name, _) in enumerate(points):
-            size = 20 + 200 * cycles / points[0][0]
+            bend, peak = max(chip.ridge, low), chip.peak / 1e12
+            axes.plot([low, bend, high], [peak * low / bend, peak, peak], "-", label=f"{chip}: peak {peak:.3g}")
+        for rank, ((name, chip, piece), cycles) in enumerate(spent.most_common()):
+            rate = 2e-12 * _macs(piece) * chip.clock / piece.work.stream.cycles
+            label = f"{name}: {' x '.join(map(str, (piece.product or ())[:3]))}"
             style = (
-                {"color": f"C{len(chips) + rank}", "label": name} if rank < 8 else {"color": "lightgrey", "zorder": 0}
+                {"color": f"C{len(chips) + rank}", "label": label} if rank < 6 else {"color": "white", "zorder": 0.9}
             )
-            axes.scatter(x, y, size, edgecolors="black", linewidths=0.5, alpha=0.8, **style)
-        axes.set(xscale="log", yscale="log", xlim=(low, high), title="Roofline (a point's area shows its cycles)")
+            size = 20 + 200 * cycles / most
+            axes.scatter(_macs(piece) / piece.work.traffic, rate, size, edgecolors="black", linewidths=0.5, **style)
+        axes.set(xscale="log", yscale="log", xlim=(low, high), title="Products (M x K x N), sized by their cycles")
         axes.set(xlabel="multiply-accumulates per byte from memory", ylabel="tera-operations per second")
         axes.grid(alpha=0.3)
-        for text in axes.legend(
-            loc="upper left", bbox_to_anchor=(1.01, 1), fontsize="small", labelspacing=1
-        ).get_texts():
+        legend = axes.figure.legend(loc="outside lower center", fontsize="small", labelspacing=0.9, frameon=False)
+        for text in legend.get_texts():
             text.set_parse_math(False)
 
 

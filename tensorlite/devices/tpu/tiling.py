@@ -14,7 +14,7 @@ from tensorlite.devices.tpu.machine import Instruction, Repeat, Stream
 if TYPE_CHECKING:
     from tensorlite.devices.tpu.chip import Chip
 
-AXES = {"ws": "knm", "is": "kmn", "os": "mnk"}
+AXES = {"ws": ("k", "n", "m"), "is": ("k", "m", "n"), "os": ("m", "n", "k")}
 """For each dataflow, the axis that lies along the array's rows, the one along its columns, and the one that streams."""
 
 
