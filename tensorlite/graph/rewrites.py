@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tensorlite.core.effects import Effect
 from tensorlite.core.errors import describe
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import using
@@ -65,7 +66,7 @@ def merge_repeats(program: Program) -> Program:
         operands = tuple(twin.get(x, x) if type(x) is Var else x for x in instruction.operands)
         # By repr, because slices do not hash, and because 1, 1.0 and True must differ.
         key = instruction.primitive, *(x if type(x) is Var else repr(x) for x in operands), repr(instruction.params)
-        if first.setdefault(key, instruction.results) is instruction.results:
+        if type(instruction.primitive) is Effect or first.setdefault(key, instruction.results) is instruction.results:
             kept.append(instruction._replace(operands=operands))
         else:
             twin.update(zip(instruction.results, first[key], strict=True))

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tensorlite.core.errors import TraceError
 from tensorlite.core.modes import using
 from tensorlite.core.recorder import Recorder
 from tensorlite.core.tape import next_rank
@@ -62,6 +63,11 @@ class Journal(Recorder):
     def is_repeated(self) -> bool:
         """Say whether one run of the function stands for many examples or turns, here or in a recording around."""
         return self._repeats or (isinstance(self.outer, Journal) and self.outer.is_repeated())
+
+    def performs_effects(self) -> bool:
+        if self.is_repeated():
+            raise TraceError("ranks cannot communicate under vmap, scan or a Jacobian; do that outside, on the whole")
+        return True
 
     def example_numbers(self) -> list[Value]:
         """Return the position of this example in each `vmap` around it, as int64 scalars."""

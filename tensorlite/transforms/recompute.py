@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlite.core.apply import attach
+from tensorlite.core.effects import has_effects
 from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.core.program import Program
@@ -38,6 +39,8 @@ def checkpoint(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not made or _is_watched(list(made.values()), journal.first_rank) or _changes_outside(journal):
             return result
         program = prune(journal.finish(list(made.values())))
+        if has_effects(program):  # Backward could not repeat them.
+            return result
         routine = Routine(Program([*program.constants], {}, program.instructions, program.outputs), compiles=False)
         values = tuple([Value(stable(value).data, value.device) for value in made.values()])
         attach(call, [*program.constants.values()], {"routine": routine}, values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorlite.core.effects import Attempt, has_effects
 from tensorlite.core.errors import user_line
 from tensorlite.core.modes import current, using
 from tensorlite.core.nests import flatten
@@ -13,7 +14,7 @@ from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import name_of
 from tensorlite.transforms.jit.entry import entry
 from tensorlite.transforms.jit.guards import Place
-from tensorlite.transforms.jit.trace import Trace, signature_of
+from tensorlite.transforms.jit.trace import MISS, Trace, signature_of
 from tensorlite.transforms.jit.tracer import Tracer
 
 MOST_INSTRUCTIONS = 50_000
@@ -43,7 +44,11 @@ def trace_call(
     others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
     here = user_line()
     structure = flatten(call)[1]
-    with using(scope=current().scope or ()), _Tracer(tensors, (name_of(function), here)) as tracer:
+    with (
+        using(scope=current().scope or ()),
+        _Tracer(tensors, (name_of(function), here)) as tracer,
+        Attempt() as attempt,
+    ):
         result = tracer.run(function, *call, others)
         reach, guards = tracer.reach, tracer.reach.guards
         broken = guards.compile()
@@ -77,6 +82,19 @@ def trace_call(
             refuse(tracer.objection)
             return result, None
         tracer.undo()
+        attempt.abandon()
     run = entry(trace, tracer.sources, len(tensors), broken)
     vars(run)["others"] = others  # These arguments are known by their identity, which must not pass to another object.
-    return None, run
+    return None, _attempted(run) if has_effects(recording.program) else run
+
+
+def _attempted(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep a check that fails after an effect from making that effect happen twice."""
+
+    def attempted(*tensors: Tensor) -> Any:
+        with Attempt() as attempt:
+            if (result := run(*tensors)) is MISS:
+                attempt.abandon()
+        return result
+
+    return attempted
