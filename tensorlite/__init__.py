@@ -1,5 +1,6 @@
 """NumPy that differentiates."""
 
+import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
@@ -48,6 +49,7 @@ ndarray = Tensor
 _LAZY = {
     "nn": "tensorlite.nn",
     "optim": "tensorlite.optim",
+    "distributed": "tensorlite.distributed",
     **{
         name: f"tensorlite.{name}" for name in "data exceptions fft lib linalg random scipy summary testing tpu".split()
     },
@@ -93,3 +95,7 @@ def __getattr__(name: str) -> _Any:
             return globals()[name]
     hint = f"; np.{name} runs on Tensors that need no gradient" if callable(vars(_np).get(name)) else ""
     raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{hint}")
+
+
+if "PMI_SIZE" in _os.environ:  # MPICH's mpiexec has started this process.
+    _import_module("tensorlite.distributed.process").prepare()

@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from itertools import islice, repeat
+from itertools import cycle, islice, repeat
 from numbers import Number
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from tensorlite.core.modes import current
+from tensorlite.distributed.job import digest, job
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import random
 from tensorlite.ops.creation import array, as_tensor
@@ -129,6 +130,8 @@ class DataLoader(_Holder):
         drop_last: Leave out a last batch that is not full.
         generator: A NumPy or `tl.random` generator to shuffle with, in place of the one that `manual_seed` fixes.
         prefetch_factor: The number of batches that each thread works ahead.
+        shard: Deal the examples, or the batches of a `batch_sampler`, in turn to the ranks of a job. So that all get
+            as many, the last round is filled up from the first, or with `drop_last` left out.
     """
 
     def __init__(
@@ -146,6 +149,7 @@ class DataLoader(_Holder):
         generator: Any = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        shard: bool = False,
     ) -> None:
         for name, count, least in [
             ("batch_size", batch_size, 1),
@@ -169,21 +173,27 @@ class DataLoader(_Holder):
         self.drop_last = drop_last
         self.generator = generator
         self.prefetch_factor = prefetch_factor or 2
+        self.shard = shard and job().size > 1
 
     def __len__(self) -> int:
         _note_use()
         if self.batch_sampler is not None:
-            return len(self.batch_sampler)
-        count = len(self.dataset if self.sampler is None else self.sampler)
+            return self._share(len(self.batch_sampler))
+        count = self._share(len(self.dataset if self.sampler is None else self.sampler))
         full, rest = divmod(count, self.batch_size or 1)
         return full + bool(rest and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
         _note_use()
         if isinstance(self.dataset, IterableDataset):
-            stream = (self._collate(examples) for examples in self._grouped(self.dataset))
+            stream = (self._collate(examples) for examples in self._grouped(self._dealt(self.dataset)))
             return _ahead_in_stream(stream, self.prefetch_factor) if self.num_workers else stream
-        groups = self._grouped(self._order()) if self.batch_sampler is None else map(_as_list, self.batch_sampler)
+        if self.shard:
+            job().agree("starts a pass over a sharded dataset", _identify(self.dataset))
+        if self.batch_sampler is None:
+            groups = self._grouped(self._dealt(self._order()))
+        else:
+            groups = map(_as_list, self._dealt(self.batch_sampler))
         if not self.num_workers:
             # Unlike `map`, a generator turns a dataset's stray StopIteration into an error, not an early end.
             return (self._fetch(indices) for indices in groups)
@@ -192,7 +202,17 @@ class DataLoader(_Holder):
     def _order(self) -> Iterable[Any]:
         if self.sampler is not None:
             return _as_list(self.sampler) if isinstance(self.sampler, Tensor) else self.sampler
-        return _permutation(len(self.dataset), self.generator).tolist() if self.shuffle else range(len(self.dataset))
+        if not self.shuffle:
+            return range(len(self.dataset))
+        order = _permutation(len(self.dataset), self.generator)  # All ranks draw, so equal generators stay equal.
+        return _as_list(job().comm.bcast(order) if self.shard else order)
+
+    def _share(self, count: int) -> int:
+        full, rest = divmod(count, job().size if self.shard else 1)
+        return full + bool(rest and not self.drop_last)
+
+    def _dealt(self, items: Iterable[Any]) -> Iterable[Any]:
+        return _deal(iter(items), job().rank, job().size, self.drop_last) if self.shard else items
 
     def _grouped(self, items: Iterable[Any]) -> Iterator[list[Any]]:
         size, rest = self.batch_size or 1, iter(items)
@@ -209,6 +229,24 @@ class DataLoader(_Holder):
         if self.batch_size is None:
             return self.collate_fn(examples[0]) if self.collate_fn else examples[0]
         return (self.collate_fn or default_collate)(examples)
+
+
+def _deal(items: Iterator[Any], rank: int, size: int, drop_last: bool) -> Iterator[Any]:
+    first = hand = list(islice(items, size))
+    while len(hand) == size:
+        yield hand[rank]
+        hand = list(islice(items, size))
+    if hand and not drop_last:
+        yield [*hand, *islice(cycle(first), size)][rank]
+
+
+def _identify(dataset: Any) -> list[str]:
+    """Return what must be the same on every rank. Splits that differ would leak one rank's test set into training."""
+    facts = [f"has {len(dataset)} examples"] if hasattr(dataset, "__len__") else []
+    while isinstance(dataset, Subset):
+        facts.append(f"has the subset {digest(dataset.indices):x} (call manual_seed before random_split)")
+        dataset = dataset.dataset
+    return facts
 
 
 def _takes_many(dataset: Any) -> bool:

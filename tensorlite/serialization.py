@@ -33,6 +33,7 @@ from tensorlite.core import dtypes
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.modes import current, no_grad
+from tensorlite.distributed.writing import write_once
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import is_leaf, is_scalar, value_of
 from tensorlite.handle.tensor import Tensor
@@ -50,24 +51,15 @@ def save(obj: Any, path: Any, *, allow_pickle: bool = False) -> None:
 
     An earlier file at `path` stays whole until the new one is complete and on disk. `save(path, array)`, in NumPy's
     order, writes a `.npy` file as NumPy does. Nothing is ever pickled, whatever `allow_pickle` says.
+
+    If the ranks of a job all save to one path, rank 0 writes it.
     """
     _note_io()
     if _is_file(obj) and not _is_file(path):
-        return _save_npy(obj, path)
+        return write_once(obj, lambda: _save_npy(obj, path))
     if not _is_file(path):
         raise TypeError(f"save needs a path or a binary file to write to, not {type(path).__name__}")
-    arrays: dict[str, np.ndarray] = {}
-    try:
-        metadata = {_VERSION_KEY: str(VERSION), _NEST_KEY: json.dumps(_encode(obj, "", arrays))}
-    except RecursionError:
-        raise ValueError("cannot save a nest that contains itself, or is hundreds of levels deep") from None
-    with _replacing(path) as draft:
-        try:
-            safetensors.numpy.save_file(arrays, draft, metadata)
-        except SafetensorError as error:
-            if code := re.search(r"os error (\d+)", str(error)):
-                raise OSError(int(code[1]), os.strerror(int(code[1])), _name(path)) from None
-            raise ValueError(f"cannot save {_name(path)}, perhaps for its long lists or strings: {error}") from None
+    return write_once(path, lambda: _save_nest(obj, path))
 
 
 def load(path: File, map_location: Any = None, *, weights_only: bool = True, allow_pickle: bool = False) -> Any:
@@ -111,6 +103,21 @@ class Archive(dict[str, Any]):
 
 
 # Writing
+
+
+def _save_nest(obj: Any, path: File) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    try:
+        metadata = {_VERSION_KEY: str(VERSION), _NEST_KEY: json.dumps(_encode(obj, "", arrays))}
+    except RecursionError:
+        raise ValueError("cannot save a nest that contains itself, or is hundreds of levels deep") from None
+    with _replacing(path) as draft:
+        try:
+            safetensors.numpy.save_file(arrays, draft, metadata)
+        except SafetensorError as error:
+            if code := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1])), _name(path)) from None
+            raise ValueError(f"cannot save {_name(path)}, perhaps for its long lists or strings: {error}") from None
 
 
 def _encode(thing: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:

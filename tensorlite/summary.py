@@ -14,6 +14,8 @@ import numpy as np
 
 from tensorlite.core.dtypes import is_bfloat16
 from tensorlite.core.modes import current, no_grad
+from tensorlite.distributed.process import launched_rank
+from tensorlite.distributed.writing import is_left_to_rank_0
 from tensorlite.handle.tensor import ArrayLike
 from tensorlite.ops.creation import array
 
@@ -24,7 +26,8 @@ class SummaryWriter:
     """A run's event file in `log_dir`, by default a new folder under `runs`. It may head a `with` block.
 
     Each event is in the file when its method returns, so `max_queue` and `flush_secs` change nothing. A run that
-    resumes at `purge_step` hides what an earlier one logged from that step on.
+    resumes at `purge_step` hides what an earlier one logged from that step on. In a job, the other ranks leave out
+    the tags that rank 0 logs to the same folder.
     """
 
     def __init__(
@@ -47,9 +50,10 @@ class SummaryWriter:
         self._folder = Path(self.log_dir).absolute()
         self._suffix = filename_suffix
         self._files: dict[str, Any] = {}
-        self._file("")
-        if purge_step is not None:
-            self._write("", purge_step, None, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
+        self._log = str(self._folder) if log_dir else comment  # The ranks' clocks may differ.
+        self._purge_step = purge_step
+        if launched_rank() == 0:
+            self._file("")
 
     def add_scalar(self, tag: str, scalar_value: ArrayLike, global_step: Any = None, walltime: Any = None) -> None:
         """Log one number."""
@@ -126,10 +130,19 @@ class SummaryWriter:
             # Writers that start in the same second would otherwise overwrite one another's file.
             suffix = f".{time.time_ns()}.{secrets.token_hex(4)}{self._suffix}"
             self._files[run] = self._open(str(folder / "events"), suffix)
+            if not run and self._purge_step is not None:
+                start = self._events.SessionLog(status=self._events.SessionLog.START)
+                self._append(run, self._purge_step, None, session_log=start)
+                self._purge_step = None
         return self._files[run]
 
     def _write(self, run: str, step: Any, walltime: Any, **content: Any) -> None:
         _note_io()
+        tags = [value.tag for value in content["summary"].value] if "summary" in content else list(content)
+        if not is_left_to_rank_0(self._log, run, *tags):
+            self._append(run, step, walltime, **content)
+
+    def _append(self, run: str, step: Any, walltime: Any, **content: Any) -> None:
         when = time.time() if walltime is None else walltime
         file = self._file(run)
         file.write_event(self._events.Event(wall_time=when, step=0 if step is None else int(step), **content))
