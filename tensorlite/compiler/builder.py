@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler.operations import Array, Literal, Loop, Matmul, Operation, Ref
-from tensorlite.compiler.steps import Buffer
+from tensorlite.compiler.domains import merged_shape, recut
+from tensorlite.compiler.operations import Array, Body, Literal, Loop, Matmul, Operation, Ref
+from tensorlite.compiler.steps import Buffer, Statement
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 from tensorlite.primitives.reductions import reduced_shape
@@ -20,6 +22,7 @@ Supports = Callable[[str, Sequence[DType]], bool]
 INDEX = np.dtype(np.int64)
 _SMALLEST_TILED_PRODUCT = 512
 _SHORT = 4
+_MOVES = ("copy", "gather", "join")
 
 
 class Unsupported(Exception):
@@ -48,6 +51,8 @@ class Builder:
         self.supports = supports
         self.operations: list[Operation] = []
         self._checked: dict[tuple[Any, int], Array] = {}
+        self._counter = Operation(Buffer(0, INDEX))
+        """Stands for an array whose elements are their own offsets."""
 
     def constant(self, data: Any) -> Array:
         data = np.array(data, order="C")
@@ -60,23 +65,73 @@ class Builder:
         return Ref(Operation(Buffer(data.size, data.dtype, constant=data)), Layout.dense(data.shape))
 
     def loop(
-        self, name: str, operands: Sequence[Array], target: Layout, buffer: Buffer, order: Sequence[int], **fields: Any
-    ) -> Loop:
-        """Add a loop over the axes of `target` in this order, without those of length 1."""
-        axes = [axis for axis in order if target.shape[axis] != 1]
-        spread = [x._replace(layout=x.layout.broadcast(target.shape).permute(axes)) for x in operands]
-        reduced = tuple(at for at, axis in enumerate(axes) if axis in fields.get("reduced", ()))
-        operation = Loop(buffer, spread, name=name, target=target.permute(axes), **{**fields, "reduced": reduced})
-        self.operations.append(operation)
-        return operation
+        self,
+        name: str,
+        operands: Sequence[Array],
+        target: Layout,
+        buffer: Buffer,
+        order: Sequence[int],
+        detail: Any = None,
+        **fields: Any,
+    ) -> Operation:
+        """Add a loop of one scalar operation over the axes of `target` in this order.
 
-    def map(self, name: str, operands: Sequence[Array], dtype: DType, detail: Any = None) -> Ref:
-        if name not in ("copy", "gather") and not self.supports(name, [*(x.dtype for x in operands), dtype]):
+        "copy" passes its first operand on, and stores it at the offsets in the second if there is one. "gather"
+        loads its first operand at the offsets in the second.
+        """
+        if not target.size:
+            return fields.get("base") or Operation(buffer)
+        axes = [axis for axis in order if target.shape[axis] != 1]
+        refs: list[Ref] = []
+        body = Body()
+
+        def fetch(x: Array, *shift: int) -> int:
+            if isinstance(x, Literal):
+                return body.add(Statement("literal", x.dtype, (), x.number))
+            if (ref := Ref(x.source, x.layout.broadcast(target.shape).permute(axes))) not in refs:
+                refs.append(ref)
+            kind = "position" if x.source is self._counter else "load"
+            return body.add(Statement(kind, x.dtype, shift, refs.index(ref)))
+
+        if name == "gather":
+            value = fetch(operands[0], fetch(operands[1]))
+        elif name == "copy":
+            value, fields["shift"] = fetch(operands[0]), fetch(operands[1]) if operands[1:] else None
+        elif name == "join":
+            parts = [fetch(x) for x in operands[len(detail) :]]
+            for position, edges in zip(operands, detail, strict=False):
+                value = body.add(Statement(name, buffer.dtype, (fetch(position), *parts), edges))
+                parts = [parts[0], value, parts[0]]
+        else:
+            value = body.add(Statement(name, buffer.dtype, tuple(map(fetch, operands)), detail))
+        loop = Loop(buffer, refs, body=body.statements, value=value, target=target.permute(axes), **fields)
+        if len(axes) > 1:
+            shape = merged_shape([loop.target, *(ref.layout for ref in refs)])
+            loop = loop.relaid(lambda layout: recut(layout, shape))
+        self.operations.append(loop)
+        return loop
+
+    def map(
+        self, name: str, operands: Sequence[Array], dtype: DType, detail: Any = None, order: Sequence[int] | None = None
+    ) -> Ref:
+        if name not in _MOVES and not self.supports(name, [*(x.dtype for x in operands), dtype]):
             raise Unsupported
-        shape = np.broadcast_shapes(*(x.layout.shape for x in operands))
-        order = range(len(shape)) if name in ("copy", "gather") else _memory_order(shape, operands)
+        shapes = {x.layout.shape for x in operands} - {()}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) != 1 else shapes.pop()
+        if order is None:
+            order = range(len(shape)) if name in _MOVES or len(shape) < 2 else _memory_order(shape, operands)
         layout = Layout.dense(shape, order)
-        return Ref(self.loop(name, operands, layout, Buffer(layout.size, dtype), order, detail=detail), layout)
+        return Ref(self.loop(name, operands, layout, Buffer(layout.size, dtype), order, detail), layout)
+
+    def join(self, parts: Sequence[Array], edges: Mapping[int, tuple[int, ...]]) -> Ref:
+        """Choose among arrays of one shape: along the first axis in `edges`, each gives way to the next at an edge.
+
+        Any further axis has two edges, outside of which the first part is chosen.
+        """
+        shape = parts[0].layout.shape
+        counters = [Layout(shape, tuple([int(at == axis) for at in range(len(shape))])) for axis in edges]
+        positions = [Ref(self._counter, layout) for layout in counters]
+        return self.map("join", [*positions, *parts], parts[0].dtype, list(edges.values()))
 
     def copy(self, x: Array) -> Ref:
         """Return `x` in a buffer of its own, in C order."""
@@ -114,19 +169,26 @@ class Builder:
         if not self.supports(combine, [x.dtype] * 3):
             raise Unsupported
         domain = x.layout.shape
-        if all(domain[axis] == 1 for axis in axes):
-            return self.reshape(x, shape)
-        kept = Layout.dense(reduced_shape(domain, tuple(axes), True))
-        buffer, order = Buffer(kept.size, x.dtype), _memory_order(domain, [x])
-        operation = self.loop("copy", [x], kept.broadcast(domain), buffer, order, combine=combine, reduced=axes)
-        return Ref(operation, Layout.dense(shape))
+        count = math.prod(domain[axis] for axis in axes)
+        if not x.layout.size:
+            return self.filled(combine == "multiply", x.dtype, shape)
+        if count <= _SHORT:  # Written out, the terms fuse with what follows.
+            picks = itertools.product(*(range(size) if at in axes else [slice(None)] for at, size in enumerate(domain)))
+            total, *terms = (x._replace(layout=x.layout.subscript(pick)) for pick in picks)
+            for term in terms:
+                total = self.map(combine, [total, term], x.dtype)
+            return self.reshape(total, shape)
+        order = _memory_order(domain, [x])
+        kept = Layout.dense(reduced_shape(domain, tuple(axes), True), order)
+        loop = self.loop("copy", [x], kept.broadcast(domain), Buffer(kept.size, x.dtype), order, combine=combine)
+        return self.reshape(Ref(loop, kept), shape)
 
     def update(self, base: Ref, values: Array, target: Layout, combine: str | None = None, shift: Any = None) -> Ref:
         """Write into a whole array. `updates` gives the result the base's buffer if nothing reads that later."""
         operands, order = ([values], target.order) if shift is None else ([values, shift], range(len(target.shape)))
         buffer = Buffer(base.layout.size, base.dtype)
-        fields = {"combine": combine, "base": base.source, "scattered": shift is not None}
-        return Ref(self.loop("copy", operands, target, buffer, order, **fields), Layout.dense(base.layout.shape))
+        loop = self.loop("copy", operands, target, buffer, order, combine=combine, base=base.source)
+        return Ref(loop, Layout.dense(base.layout.shape))
 
     def locate(self, layout: Layout, indices: Sequence[Array]) -> tuple[Layout, Array]:
         """Return the layout of `x[indices]` with the indices left out, and the offsets that they add."""

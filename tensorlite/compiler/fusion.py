@@ -1,129 +1,183 @@
 """Grouping loops into kernels, in one pass and without computing anything twice.
 
-The pass runs from the last operation to the first. Each loop joins the earliest kernel that reads it, if that
-runs over the same points and reads it in step; so a value is computed as late as it can be, and is stored only
-if a later kernel wants it too.
+Each loop runs as early as it can: in the kernel or after the product that makes its newest operand, if it can be
+made to walk that operand in step. Failing that, it joins a kernel that loads one of its operands anyway. A value is
+stored only if a later step wants it too.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from tensorlite.compiler.operations import Call, Literal, Loop, Matmul, Operation, Ref
-from tensorlite.compiler.steps import Access, Kernel, LibraryCall, Product, Statement, Step, Store
+from tensorlite.compiler.domains import finer, matching_order, recut
+from tensorlite.compiler.operations import Body, Call, Loop, Matmul, Operation, Ref, code_length
+from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Statement, Step, Store
+from tensorlite.core.layout import Layout
 
-_MOST_LOOPS = 400  # LLVM's time grows faster than a function's length.
+_LONGEST_CODE = 1200  # LLVM's time grows faster than a function's length.
+_SMALL = 1024  # Points. Unrelated loops of this size share a kernel, which saves compiling one.
 
 
 class Group:
-    """Operations that run as one step, from the last to the first. A higher `depth` runs earlier."""
+    """Operations that run as one step: loops over the same points, perhaps after a product, or one library call."""
 
-    def __init__(self, depth: int, first: Operation) -> None:
-        self.depth = depth
-        self.members: list[Any] = []
-        self.domain = first.target.shape if isinstance(first, Loop) and not first.scattered else None
-        self.reduced: tuple[int, ...] = ()
-        self.updates = isinstance(first, Loop) and first.base is not None
+    def __init__(self, index: int, first: Operation) -> None:
+        self.index = index
+        self.first = first
+        self.loops: list[Loop] = []
+        self.is_open = isinstance(first, Matmul) or (isinstance(first, Loop) and first.shift is None)
+        self.shape = first.target.squeeze().shape if isinstance(first, Loop | Matmul) else ()
+        self.made: dict[Operation, Layout] = {first: first.target.squeeze()} if isinstance(first, Matmul) else {}
+        """How it walks each array that a further loop could take from registers."""
+        self.loaded: dict[Operation, Layout] = {}
+        self.cuts: set[tuple[int, int]] = set()
+        self.length = 0
 
-    def accepts(self, loop: Loop) -> bool:
-        if self.domain != loop.target.shape or len(self.members) >= _MOST_LOOPS or loop.base is not None:
+    def add(self, loop: Loop) -> None:
+        self.loops.append(loop)
+        self.loaded.update(ref for ref in loop.operands if all(ref.layout.strides))
+        if loop.is_map:
+            self.made[loop] = loop.target
+        self.cuts |= loop.cuts or set()
+        self.length += len(loop.body)
+
+    def take(self, loop: Loop, anchor: Ref | None, is_mine: Callable[[Operation], bool]) -> bool:
+        """Add a loop if it fits, once it walks `anchor` as this group does."""
+        fitted, shape = (loop, loop.target.shape) if anchor is None else self._aligned(loop, anchor)
+        if fitted is None or (cuts := fitted.cuts) is None:
             return False
-        return not loop.reduced or (not self.updates and self.reduced in ((), loop.reduced))
+        if shape != self.shape and (anchor is None or self.cuts or isinstance(self.first, Matmul)):
+            return False
+        if code_length(self.length + len(loop.body), self.cuts | cuts) > _LONGEST_CODE:
+            return False
+        if isinstance(self.first, Matmul) and not _suits_epilogue(fitted):
+            return False
+        for at, (source, layout) in enumerate(fitted.operands):
+            if is_mine(source) and (source not in self.made or layout != recut(self.made[source], shape)):
+                return False
+            if is_mine(source) and at in fitted.loose:
+                return False
+        if shape != self.shape:
+            self.shape = shape
+            for member in self.loops:
+                member.become(member.relaid(lambda layout: recut(layout, shape)))
+            for views in (self.made, self.loaded):
+                views.update({source: recut(layout, shape) for source, layout in views.items()})
+        loop.become(fitted)
+        self.add(loop)
+        return True
+
+    def _aligned(self, loop: Loop, anchor: Ref) -> tuple[Loop | None, tuple[int, ...]]:
+        """Return a loop over this group's points, and their shape, which may cut some of the group's axes."""
+        mine, theirs = anchor.layout, self.made.get(anchor.source) or self.loaded.get(anchor.source)
+        if mine == theirs or theirs is None:
+            return theirs and loop, self.shape
+        cut, shape = finer(mine, theirs), finer(theirs, mine)
+        order = matching_order(recut(mine, cut), recut(theirs, shape))
+        if order is None:
+            return None, shape
+        loop = loop.relaid(lambda layout: recut(layout, cut).permute(order))
+        if all(layout.reshape(self.shape) for layout in (loop.target, *(ref.layout for ref in loop.operands))):
+            return loop.relaid(lambda layout: recut(layout, self.shape)), self.shape
+        return loop, shape
 
 
-def _in_step(reader: Operation, position: int) -> bool:
-    """Say whether a loop reads an operand at just the point that the operand's own loop is at."""
-    source, layout = reader.operands[position]
-    if not isinstance(reader, Loop) or (reader.name == "gather" and position == 0):
-        return False
-    return isinstance(source, Loop) and source.is_map and layout == source.target
+def _suits_epilogue(loop: Loop) -> bool:
+    along_rows = loop.target.strides[-1] == 1 and all(ref.layout.strides[-1] in (0, 1) for ref in loop.operands)
+    return along_rows and all(loop.target.strides) and not loop.loose and not loop.fallible
 
 
-def fuse(operations: Sequence[Operation], outputs: Collection[Operation]) -> list[Step]:
+def fuse(
+    operations: Sequence[Operation], outputs: Collection[Operation], state: Mapping[Operation, Buffer | None]
+) -> list[Step]:
+    """Return the steps. Outputs in `state` wait for earlier checks, and for readers of the input they replace."""
     groups: list[Group] = []
-    floor: dict[Operation, int] = dict.fromkeys(outputs, 0)
-    read_in: dict[Operation, set[int]] = defaultdict(set)
-    overwritten: dict[Operation, int] = {}
+    home: dict[Operation, Group] = {}
+    last_user: dict[Buffer, Group] = {}
+    by_shape: dict[tuple[int, ...], Group] = {}
     stored = set(outputs)
+    after_checks = after_errors = 0
 
-    for operation in reversed(operations):
-        fallible = isinstance(operation, Call) or (isinstance(operation, Loop) and operation.name == "bounded")
-        if operation not in floor and not fallible:
+    def place(loop: Loop) -> Group | None:
+        floor = max([home[ref.source].index for ref in loop.operands if ref.source in home], default=0)
+        if loop.base is not None and loop.buffer in last_user:
+            floor = max(floor, last_user[loop.buffer].index + 1)
+        if loop in state:
+            floor = max(floor, after_errors if state[loop] is None else after_checks)
+            if (old := state[loop]) and (reader := last_user.get(old)):
+                floor = max(floor, reader.index + (not isinstance(reader.first, Loop)))
+        whole = [ref for ref in loop.operands if all(ref.layout.strides)]
+        choices: list[tuple[Group | None, Ref | None]] = [(home.get(ref.source), ref) for ref in whole]
+        choices += [(last_user.get(ref.source.buffer), ref) for ref in whole]
+        alike = by_shape.get(loop.target.shape)
+        choices += [(alike, None)] * (loop.target.size <= _SMALL or alike is groups[-1] if groups else 0)
+        for group, anchor in dict.fromkeys(choices):
+            is_ready = group is not None and group.is_open and group.index >= floor
+            if group and is_ready and group.take(loop, anchor, lambda source: home.get(source) is group):
+                return group
+        return None
+
+    for operation in operations:
+        if type(operation) is Operation:  # One of a library call's results.
+            home[operation] = last_user[operation.buffer] = home[operation.operands[0].source]
             continue
-        sources = [ref.source for ref in operation.refs]
-        depth = max([floor.get(operation, 0), *(overwritten.get(source, 0) for source in sources)])
-        group = None
-        if isinstance(operation, Loop):
-            # Its own reader if it can be; else a kernel that loads one of its operands anyway.
-            shared = [max(read_in[ref.source], default=-1) for ref in operation.refs if all(ref.layout.strides)]
-            wanted = [depth] * (depth in read_in[operation]) + [each for each in shared if each >= depth]
-            group = next((groups[each] for each in wanted if groups[each].accepts(operation)), None)
+        group = place(operation) if isinstance(operation, Loop) and operation.shift is None else None
         if group is None:
             group = Group(len(groups), operation)
             groups.append(group)
-        group.members.append(operation)
-        if read_in[operation] - {group.depth}:
-            stored.add(operation)
-
-        for position, operand in enumerate(operation.operands):
-            if type(operand) is Ref:
-                earliest = group.depth + (not _in_step(operation, position))
-                floor[operand.source] = max(floor.get(operand.source, 0), earliest)
-                read_in[operand.source].add(group.depth)
-        if isinstance(operation, Loop):
-            group.reduced = group.reduced or operation.reduced
-            if operation.base is not None:
-                overwritten[operation.base] = group.depth + 1
-                floor[operation.base] = max(floor.get(operation.base, 0), group.depth + 1)
-                stored.add(operation.base)
-
-    return [step for group in reversed(groups) if (step := _step(group, stored)) is not None]
+            if isinstance(operation, Loop):
+                group.add(operation)
+                by_shape[group.shape] = group
+        home[operation] = group
+        stored.update(ref.source for ref in operation.refs if home.get(ref.source) is not group)
+        for buffer in (operation.buffer, *(ref.source.buffer for ref in operation.refs)):
+            if last_user.setdefault(buffer, group).index < group.index:
+                last_user[buffer] = group
+        if isinstance(operation, Loop) and operation.base is not None:
+            stored.add(operation.base)
+        checks = [each.detail[2] for each in getattr(operation, "body", ()) if each.name == "bounded"]
+        if checks or isinstance(operation, Call):
+            after_checks = max(after_checks, group.index + 1)
+            after_errors = max(after_errors, (group.index + 1) * (any(checks) or not checks))
+    return [_step(group, stored) for group in groups]
 
 
-def _step(group: Group, stored: Collection[Operation]) -> Step | None:
-    operation = group.members[0]
-    if isinstance(operation, Loop):
-        return _kernel(group, stored)
-    if isinstance(operation, Matmul):
-        return Product(
-            [ref.access for ref in operation.refs], [Access(operation.buffer, operation.target)], operation.left
-        )
-    if isinstance(operation, Call):
-        operands = [x.access if type(x) is Ref else x for x in operation.operands]
-        return LibraryCall(operation.primitive, operands, operation.params, operation.results)
-    return None
+def _step(group: Group, stored: Collection[Operation]) -> Step:
+    first = group.first
+    if isinstance(first, Call):
+        operands = [x.access if type(x) is Ref else x for x in first.operands]
+        return LibraryCall(first.primitive, operands, first.params, first.results)
+    if not isinstance(first, Matmul):
+        return _kernel(group, stored, {})
+    product = Product([ref.access for ref in first.refs], Access(first.buffer, first.target), first.left)
+    if group.loops:
+        for loop in group.loops:
+            loop.become(loop.relaid(lambda layout: recut(layout, first.target.shape)))
+        # A product that nothing else reads is summed where the epilogue will put its own result.
+        hosts = [
+            loop for loop in group.loops if loop in stored and loop.is_map and loop.buffer.dtype == first.buffer.dtype
+        ]
+        if hosts and first not in stored:
+            product.result = Access(hosts[0].buffer, hosts[0].target)
+        product.epilogue = _kernel(group, stored, {first: product.result})
+    return product
 
 
-def _kernel(group: Group, stored: Collection[Operation]) -> Kernel:
-    kernel = Kernel(group.members[0].target.shape, reduced=group.reduced)
-    positions: dict[Any, int] = {}
+def _kernel(group: Group, stored: Collection[Operation], moved: Mapping[Operation, Access]) -> Kernel:
+    body, stores = Body(), []
+    values: dict[Operation, int] = {}
+    for loop in group.loops:
 
-    def add(statement: Statement) -> int:
-        kernel.body.append(statement)
-        return len(kernel.body) - 1
+        def fetch(statement: Statement) -> int:
+            ref = loop.operands[statement.detail]
+            if ref.source in values:
+                return values[ref.source]
+            return body.add(statement._replace(detail=moved.get(ref.source) or ref.access))
 
-    def fetch(operand: Ref | Literal) -> int:
-        if isinstance(operand, Literal):
-            return add(Statement("literal", operand.dtype, (), operand.number))
-        if operand.source in positions:
-            return positions[operand.source]
-        if operand not in positions:
-            positions[operand] = add(Statement("load", operand.dtype, (), operand.access))
-        return positions[operand]
-
-    for loop in reversed(group.members):
-        dtype = loop.buffer.dtype
-        if loop.name == "copy":
-            value = fetch(loop.operands[0])
-        elif loop.name == "gather":
-            value = add(Statement("load", dtype, (fetch(loop.operands[1]),), loop.operands[0].access))
-        else:
-            value = add(Statement(loop.name, dtype, tuple(map(fetch, loop.operands)), loop.detail))
+        places = body.include(loop, fetch)
         if loop.is_map:
-            positions[loop] = value
+            values[loop] = places[loop.value]
         if loop in stored:
-            shift = fetch(loop.operands[-1]) if loop.scattered else None
-            kernel.stores.append(Store(Access(loop.buffer, loop.target), value, loop.combine, shift))
-    return kernel
+            shift = None if loop.shift is None else places[loop.shift]
+            stores.append(Store(Access(loop.buffer, loop.target), places[loop.value], loop.combine, shift))
+    return Kernel(group.loops[0].target.shape, body.statements, stores)

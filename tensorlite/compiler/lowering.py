@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler import images
+from tensorlite.compiler import images, pieces
 from tensorlite.compiler.builder import Builder, Supports, Unsupported
 from tensorlite.compiler.operations import Array, Call, Literal, Operation, Ref
 from tensorlite.compiler.steps import Access, Buffer
@@ -16,6 +17,9 @@ from tensorlite.core.value import layout_of
 from tensorlite.primitives import indexing, pointwise, products, reductions, shapes
 
 _COMBINE = {reductions.sum: "add", reductions.prod: "multiply", reductions.max: "maximum", reductions.min: "minimum"}
+_UFUNCS = {primitive: ufunc for ufunc, primitive in pointwise.UFUNCS.items()}
+# Operands that change no value, be it NaN or -0. Adding 0 is not among them.
+_NEUTRAL = {(pointwise.multiply, 0): 1, (pointwise.multiply, 1): 1, (pointwise.divide, 1): 1, (pointwise.power, 1): 1}
 
 
 class Lowering(Builder):
@@ -60,7 +64,7 @@ class Lowering(Builder):
         if primitive is products.matmul:
             return self.matmul(x, operands[1], shape)
         if primitive is shapes.concatenate:
-            return self.concatenate(operands, shape, **params)
+            return pieces.concatenate(self, operands, shape, **params)
         if primitive is indexing.gather:
             source = self.stored(x)
             layout, offsets = self.locate(source.layout, operands[1:])
@@ -76,6 +80,14 @@ class Lowering(Builder):
             return self.cast(operands[0], params["dtype"])
         *dtypes, result = pointwise.LOOPS[primitive](*instruction.operands, **params)
         operands = [self.cast(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+        shape = instruction.results[0].shape
+        if primitive in _UFUNCS and all(type(x) is Literal for x in operands):
+            with np.errstate(all="ignore"), suppress(ValueError):  # What NumPy refuses is left to raise when it runs.
+                number = _UFUNCS[primitive](*(x.number for x in operands))
+                return Literal(number, Layout(shape, (0,) * len(shape)))
+        for at, x in enumerate(operands):
+            if type(x) is Literal and result.kind in "fiu" and _NEUTRAL.get((primitive, at)) == x.number:
+                return operands[1 - at]._replace(layout=operands[1 - at].layout.broadcast(shape))
         if primitive is pointwise.power and type(operands[1]) is Literal and not operands[1].layout.shape:
             if operands[1].number == 0.5 and result.kind == "f":
                 return self.map("sqrt", operands[:1], result)
@@ -86,13 +98,6 @@ class Lowering(Builder):
                 return power
         detail = (params["low"], params["high"], params["what"] is not None) if primitive is pointwise.bounded else None
         return self.map(primitive.name, operands, result, detail)
-
-    def concatenate(self, parts: list[Array], shape: tuple[int, ...], axis: int, edges: tuple[int, ...]) -> Array:
-        whole = Layout.dense(shape)
-        result = Ref(Operation(Buffer(whole.size, parts[0].dtype)), whole)
-        for part, start, stop in zip(parts, edges, edges[1:], strict=False):
-            result = self.update(result, part, whole.subscript((*(slice(None),) * axis, slice(start, stop))))
-        return result
 
     def write(self, base: Array, values: Array, indices: list[Array], path: Any, combine: str | None) -> Array:
         if combine and not self.supports(combine, [base.dtype] * 3):
@@ -108,6 +113,8 @@ class Lowering(Builder):
                 changed = self.whole(self.write(part, values, indices, path[position + 1 :], combine))
                 return self.update(whole, Ref(changed.source, Layout.dense(target.shape)), target)
             target = layout
+        if not indices and (result := pieces.overlay(self, base, values, target, combine)):
+            return result
         target, shift = self.locate(target, indices) if indices else (target, None)
         return self.update(self.whole(base), values, target, combine, shift)
 

@@ -6,9 +6,10 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tensorlite.compiler.steps import Buffer, Step
+from tensorlite.compiler.steps import Buffer, Kernel, Step
 
 ALIGNMENT = 64
+_WORTH_COVERING = 16 * 1024
 
 
 def plan(steps: Sequence[Step], reserved: int) -> int:
@@ -22,14 +23,27 @@ def plan(steps: Sequence[Step], reserved: int) -> int:
         for buffer in buffers:
             if buffer in last_use:
                 ending[last_use.pop(buffer)].append(buffer)
-                size = _take(holes, buffer, size)
+                if old := _coverable(steps[position], buffer, ending[position]):
+                    ending[position].remove(old)
+                    buffer.start = old.start
+                else:
+                    size = _take(holes, buffer, size)
         for buffer in ending.pop(position, ()):
             _give_back(holes, buffer.start, buffer.start + _length(buffer))
     return size
 
 
+def _coverable(step: Step, new: Buffer, ending: list[Buffer]) -> Buffer | None:
+    """Return a buffer that a kernel reads for the last time, and over which it can write `new`."""
+    if not isinstance(step, Kernel) or new.bytes < _WORTH_COVERING:
+        return None
+    written = {store.access.buffer: store for store in step.stores}
+    alike = [old for old in ending if (old.size, old.bytes) == (new.size, new.bytes) and old not in written]
+    return next((old for old in alike if new in written and step.can_cover(written[new], old)), None)
+
+
 def _length(buffer: Buffer) -> int:
-    return max(1, -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT)) * ALIGNMENT
+    return max(1, -(-buffer.bytes // ALIGNMENT)) * ALIGNMENT
 
 
 def _take(holes: list[tuple[int, int]], buffer: Buffer, size: int) -> int:

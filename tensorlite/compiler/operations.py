@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tensorlite.compiler.steps import Access, Buffer
+from tensorlite.compiler.steps import Access, Buffer, Statement, turning_points
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 
@@ -16,7 +19,7 @@ class Operation:
 
     buffer: Buffer
     operands: list[Any] = field(default_factory=list)
-    """Refs and Literals."""
+    """Refs, and for a library call also Python numbers."""
 
     @property
     def refs(self) -> list[Ref]:
@@ -58,25 +61,88 @@ Array = Ref | Literal
 
 @dataclass(eq=False, kw_only=True)
 class Loop(Operation):
-    """One scalar operation at each point of `target.shape`, which every operand's layout has too.
+    """An expression at each point of `target.shape`, which every operand's layout has too.
 
-    "copy" passes its operand on, and "gather" loads its first operand at the offset that its second holds.
+    The `detail` of a load or a position in its body is the place of a Ref among the operands.
     """
 
-    name: str
+    body: list[Statement]
+    value: int
     target: Layout
-    detail: Any = None
     combine: str | None = None
-    reduced: tuple[int, ...] = ()
     base: Operation | None = None
     """For a write into part of an array, what filled the buffer before."""
-    scattered: bool = False
-    """The last operand holds offsets that move each store."""
+    shift: int | None = None
+    """A statement whose value moves each store."""
 
     @property
     def is_map(self) -> bool:
         """Say whether each point yields one element of a whole array, so that a reader can take it directly."""
         return self.base is None and not self.combine
+
+    @property
+    def fallible(self) -> bool:
+        return any(each.name == "bounded" for each in self.body)
+
+    @property
+    def loose(self) -> set[int]:
+        """The operands whose layouts do not say just what is read: those of gathers and joins."""
+        body = self.body
+        places = {each.detail for each in body if each.name == "load" and each.operands}
+        joined = [body[at] for each in body if each.name == "join" for at in each.operands]
+        return places | {each.detail for each in joined if each.has_layout}
+
+    @property
+    def cuts(self) -> set[tuple[int, int]] | None:
+        """The turning points of its joins, or None if a position has come to change along several axes."""
+        points: set[tuple[int, int]] = set()
+        for each in self.body:
+            if each.name == "join":
+                position = self.operands[self.body[each.operands[0]].detail].layout
+                if sum(map(bool, position.strides)) > 1:
+                    return None
+                points.update(turning_points(position, each.detail))
+        return points
+
+    def relaid(self, change: Callable[[Layout], Layout]) -> Loop:
+        """Return the same loop over its points in another arrangement."""
+        operands = [Ref(source, change(layout)) for source, layout in self.operands]
+        return replace(self, operands=operands, target=change(self.target))
+
+    def become(self, other: Loop) -> None:
+        """Change in place, since other operations refer to this one."""
+        vars(self).update(vars(other))
+
+
+def code_length(statements: int, cuts: Iterable[tuple[int, int]]) -> int:
+    """Return how many statements a body takes when it is written out for each region between its cuts."""
+    return statements * math.prod(count + 1 for count in Counter(axis for axis, _ in cuts).values())
+
+
+class Body:
+    """Collects statements, and keeps one of each."""
+
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self._places: dict[Any, int] = {}
+
+    def add(self, statement: Statement) -> int:
+        # By bytes, because 0.0 and -0.0 must differ.
+        key = (statement.dtype, statement.detail.tobytes()) if statement.name == "literal" else statement
+        place = self._places.setdefault(key, len(self.statements))
+        if place == len(self.statements):
+            self.statements.append(statement)
+        return place
+
+    def include(self, loop: Loop, fetch: Callable[[Statement], int]) -> list[int]:
+        """Add a loop's statements, with `fetch` adding those that have a layout. Return where each went."""
+        places: list[int] = []
+        for statement in loop.body:
+            if statement.operands:
+                name, dtype, operands, detail = statement
+                statement = Statement(name, dtype, tuple([places[at] for at in operands]), detail)
+            places.append(fetch(statement) if statement.has_layout else self.add(statement))
+        return places
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from tensorlite.compiler import attention
 from tensorlite.compiler.builder import Supports
 from tensorlite.compiler.fusion import fuse
+from tensorlite.compiler.inlining import inline, needed
 from tensorlite.compiler.lowering import Lowering
 from tensorlite.compiler.operations import Operation
 from tensorlite.compiler.steps import Access, Buffer, Kernel, Step, copy_kernel
@@ -26,7 +27,9 @@ def schedule(program: Program, state: Mapping[int, int | None], supports: Suppor
         whole = lowering.whole(lowering.arrays[var])
         # Two outputs never share memory.
         outputs[(lowering.copy(whole) if whole.source in outputs else whole).source] = None
-    steps = fuse(in_place(lowering.operations, list(outputs)), outputs)
+    operations = in_place(inline(needed(lowering.operations, outputs), outputs), list(outputs))
+    twins = {at: None if twin is None else lowering.inputs[twin] for at, twin in state.items()}
+    steps = fuse(operations, outputs, {operation: twins[at] for at, operation in enumerate(outputs) if at in state})
 
     users: dict[Buffer, list[int]] = {}
     for position, step in enumerate(steps):
@@ -60,6 +63,4 @@ def _done_with(old: Buffer, users: Mapping[Buffer, list[int]], steps: Sequence[S
     step = steps[first]
     if last != first or not isinstance(step, Kernel):
         return last < first
-    (store,) = [store for store in step.stores if store.access.buffer is new]
-    loads = [each for each in step.body if each.name == "load" and each.detail.buffer is old]
-    return not store.combine and all(not each.operands and each.detail.layout == store.access.layout for each in loads)
+    return all(step.can_cover(store, old) for store in step.stores if store.access.buffer is new)

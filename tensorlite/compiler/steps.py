@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,6 +29,10 @@ class Buffer:
     def in_arena(self) -> bool:
         return self.slot is None and self.constant is None
 
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 class Access(NamedTuple):
     buffer: Buffer
@@ -40,7 +45,10 @@ class Statement(NamedTuple):
     `name` is a pointwise primitive's, or one of
 
     - "literal", whose `detail` is the number;
-    - "load", whose `detail` is an Access, moved by the operand if there is one.
+    - "load", whose `detail` is an Access, moved by the operand if there is one;
+    - "position", whose value is the offset that a load of its `detail` would read. It changes along one axis at most;
+    - "join", which takes a position and some loads, literals or joins. Its `detail` holds the positions at which one of
+      those gives way to the next. A load that is not chosen may lie outside its buffer, and must not happen.
     """
 
     name: str
@@ -48,14 +56,37 @@ class Statement(NamedTuple):
     operands: tuple[int, ...]
     detail: Any = None
 
+    @property
+    def has_layout(self) -> bool:
+        return self.name in ("load", "position")
+
+
+_COSTLY = {"exp": 12, "log": 20, "tanh": 20, "erf": 25, "sin": 25, "cos": 25, "divide": 8, "sqrt": 8, "literal": 0}
+_CHEAP = {
+    *("load", "position", "join", "cast", "where", "wrap", "bounded", "add", "subtract", "multiply", "negative"),
+    *("square", "absolute", "maximum", "minimum", "isnan", "equal", "not_equal", "less", "less_equal", "greater"),
+    *("greater_equal", "logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    *("invert", "left_shift", "right_shift", "sign", "isinf", "isfinite", "positive", "conjugate", "floor", "ceil"),
+}
+
+
+def cost(body: list[Statement]) -> int:
+    """Return about how many additions take as long as these statements."""
+    return sum([1 if each.name in _CHEAP else _COSTLY.get(each.name, 60) for each in body])
+
 
 class Store(NamedTuple):
     access: Access
     value: int
     combine: str | None = None
-    """The operation that joins values. It reduces the kernel's `reduced` axes, or else adds to what is there."""
+    """The operation that joins values. It reduces the `reduced` axes, or with none it adds to what is there."""
     shift: int | None = None
     """A statement whose value moves the address."""
+
+    @property
+    def reduced(self) -> list[int]:
+        reduces = self.combine and self.shift is None
+        return [axis for axis, stride in enumerate(self.access.layout.strides) if reduces and not stride]
 
 
 @dataclass
@@ -65,7 +96,6 @@ class Kernel:
     extents: tuple[int, ...]
     body: list[Statement] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
-    reduced: tuple[int, ...] = ()
 
     @property
     def reads(self) -> list[Access]:
@@ -84,19 +114,45 @@ class Kernel:
         """Say whether a failure here may end in an error, as opposed to the same call made another way."""
         return any(statement.name == "bounded" and statement.detail[2] for statement in self.body)
 
+    def can_cover(self, store: Store, old: Buffer) -> bool:
+        """Say whether a store may lie over a buffer, because each point loads only what it then replaces."""
+        loads = [each for each in self.body if each.name == "load" and each.detail.buffer is old]
+        in_step = all(not each.operands and each.detail.layout == store.access.layout for each in loads)
+        return in_step and not store.combine and store.shift is None
+
+
+def turning_points(position: Layout, edges: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """Yield the axis and the index at each place where a "join" moves on to another of its parts."""
+    for axis, (size, stride) in enumerate(zip(*position[:2], strict=True)):
+        for edge in edges if stride else ():
+            ahead = edge - position.offset
+            index = -(-ahead // stride) if stride > 0 else ahead // stride + 1
+            if 0 < index < size:
+                yield axis, index
+
 
 @dataclass
 class Product:
     """A matrix product. All three layouts have the same leading axes, and the result's rows are contiguous.
 
-    With `left`, that is the left operand's layout within the first read, apart from two tables of offsets, which
-    are the last reads: one for each row, and one for each of the equal runs that the inner axis is cut into.
+    With `left`, that is the left operand's layout within the first operand, apart from two tables of offsets, which
+    are the last operands: one for each row, and one for each of the equal runs that the inner axis is cut into.
     """
 
-    reads: list[Access]
-    writes: list[Access]
+    operands: list[Access]
+    result: Access
     left: Layout | None = None
+    epilogue: Kernel | None = None
+    """Runs over the result's points, each once it is complete. It neither reduces, joins nor fails."""
     fallible = can_raise = False
+
+    @property
+    def reads(self) -> list[Access]:
+        return self.operands + (self.epilogue.reads if self.epilogue else [])
+
+    @property
+    def writes(self) -> list[Access]:
+        return [self.result] + (self.epilogue.writes if self.epilogue else [])
 
 
 @dataclass

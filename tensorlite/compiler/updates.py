@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tensorlite.compiler.domains import distinct
 from tensorlite.compiler.operations import Call, Loop, Operation, Ref
-from tensorlite.compiler.steps import Buffer
+from tensorlite.compiler.steps import Buffer, Statement
 from tensorlite.core.layout import Layout
 
 
 def _copy(ref: Ref) -> Loop:
     layout = ref.layout.squeeze()
-    return Loop(
-        Buffer(layout.size, ref.dtype), [Ref(ref.source, layout)], name="copy", target=Layout.dense(layout.shape)
-    )
-
-
-def _distinct(layout: Layout) -> Layout:
-    """Return a layout without its repeats."""
-    return layout._replace(
-        shape=tuple(size if stride else min(size, 1) for size, stride in zip(*layout[:2], strict=True))
-    )
+    body, target = [Statement("load", ref.dtype, (), 0)], Layout.dense(layout.shape)
+    return Loop(Buffer(layout.size, ref.dtype), [Ref(ref.source, layout)], body=body, value=0, target=target)
 
 
 def in_place(operations: Sequence[Operation], outputs: Sequence[Operation]) -> list[Operation]:
@@ -41,8 +34,14 @@ def in_place(operations: Sequence[Operation], outputs: Sequence[Operation]) -> l
             continue
         base, size = operation.base, operation.buffer.size
         later = readers[base]
-        parts = {_distinct(reader.operands[position].layout) for reader, position in later}
-        indirect = any(isinstance(reader, Loop) and reader.name == "gather" and not at for reader, at in later)
+        if operation.shift is None and not operation.loose:  # It may read the element that it is about to replace.
+            later = [
+                pair
+                for pair in later
+                if pair[0] is not operation or pair[0].operands[pair[1]].layout != operation.target
+            ]
+        parts = {distinct(reader.operands[position].layout) for reader, position in later}
+        indirect = any(isinstance(reader, Loop) and at in reader.loose for reader, at in later)
         if base in needed_whole or indirect or sum(part.size for part in parts) >= max(size, 1):
             operation.base = _copy(Ref(base, Layout.dense((size,))))
             backwards.append(operation.base)
@@ -50,7 +49,7 @@ def in_place(operations: Sequence[Operation], outputs: Sequence[Operation]) -> l
             saved = {part: _copy(Ref(base, part)) for part in parts}
             for reader, position in later:
                 layout = reader.operands[position].layout
-                part = _distinct(layout)
+                part = distinct(layout)
                 reader.operands[position] = Ref(saved[part], Layout.dense(part.shape).broadcast(layout.shape))
                 saved[part].buffer.pinned |= isinstance(reader, Call)
             backwards += saved.values()

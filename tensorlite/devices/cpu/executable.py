@@ -18,7 +18,7 @@ from tensorlite.devices.cpu import llvm, scalars
 from tensorlite.devices.cpu.loops import arrange
 from tensorlite.devices.cpu.matmul import emit_product
 from tensorlite.devices.cpu.nests import emit_nest
-from tensorlite.devices.cpu.runtime import runtime
+from tensorlite.devices.cpu.runtime import runtime, thread_count
 
 Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""
@@ -27,7 +27,9 @@ Stage = Callable[[tuple[Any, ...]], Any]
 class NativeProgram:
     """Native steps that follow each other are one call. The bases are the arena, the call's arrays and constants."""
 
-    def __init__(self, program: Program, state: Mapping[int, int | None], device: Device) -> None:
+    def __init__(
+        self, program: Program, state: Mapping[int, int | None], device: Device, general: bool = False
+    ) -> None:
         target = llvm.host()
         self.device = device
         self.steps: list[Any] = []
@@ -42,15 +44,22 @@ class NativeProgram:
         constants = [buffer for buffer in buffers if buffer.constant is not None]
         self.constants = {buffer: slot for slot, buffer in enumerate(constants, 1 + self.array_count)}
 
+        threads = thread_count()
         native = {
-            position: emit_product(step, target) if isinstance(step, Product) else (*emit_nest(step), step.tasks)
+            position: emit_product(step, target, threads, general)
+            if isinstance(step, Product)
+            else emit_nest(step, general)
             for position, step in enumerate(self.steps)
             if not isinstance(step, LibraryCall)
         }
         self._code = llvm.load_steps([function for function, _, _ in native.values()])
         self._calls = {
-            position: (address, tasks, np.array([self._locate(access) for access in arguments], np.int64))
-            for (position, (_, arguments, tasks)), (address, _) in zip(native.items(), self._code, strict=True)
+            position: (
+                address,
+                tasks,
+                np.array([*itertools.chain(*map(self._locate, arguments)), *function.numbers], np.int64),
+            )
+            for (position, (function, arguments, tasks)), (address, _) in zip(native.items(), self._code, strict=True)
         }
         self._wake = runtime().wake if any(tasks > 1 for _, tasks, _ in self._calls.values()) else None
         self._idle: list[tuple[list[Stage], Any]] = []

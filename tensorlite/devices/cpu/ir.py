@@ -26,9 +26,16 @@ def _in_memory(dtype: DType) -> DType:
 
 
 class Function:
-    """The body of a step: `void (ptr bases, ptr arguments, i64 task)`."""
+    """The body of a step: `void (ptr bases, ptr arguments, i64 task)`.
 
-    def __init__(self) -> None:
+    The arguments are a pair for each of its `arrays`, and then `numbers`. If it is `general`, its sizes and strides
+    are among those, so that the same code serves other shapes.
+    """
+
+    def __init__(self, arrays: int = 0, general: bool = False) -> None:
+        self.arrays = arrays
+        self.general = general
+        self.numbers: dict[int, Lanes] = {}
         self.entry: list[str] = []
         self.lines: list[str] = []
         self.declarations: set[str] = set()
@@ -55,7 +62,20 @@ class Function:
             text = str(int(number) if dtype.kind == "b" else int.from_bytes(number.tobytes(), "little", signed=True))
         return Lanes(self, text, dtype)
 
-    def index(self, number: int | Lanes) -> Lanes:
+    def number(self, size: int) -> Index:
+        """Return a size or a stride."""
+        if not self.general or size in (0, 1):
+            return size
+        if size not in self.numbers:
+            name, place = f"%{self._name()}", 2 * self.arrays + len(self.numbers)
+            self.entry += [
+                f"{name}at = getelementptr i64, ptr %arguments, i64 {place}",
+                f"{name} = load i64, ptr {name}at",
+            ]
+            self.numbers[size] = Lanes(self, name, I64)
+        return self.numbers[size]
+
+    def index(self, number: Index) -> Lanes:
         return number if isinstance(number, Lanes) else self.constant(number)
 
     def call(self, name: str, *arguments: Lanes) -> Lanes:
@@ -94,13 +114,13 @@ class Function:
         self.lines += [f"br label %{after}", f"{after}:"]
 
     @contextmanager
-    def loop(self, start: int | Lanes, stop: int | Lanes, step: int = 1) -> Iterator[Lanes]:
+    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Lanes]:
         start, stop = self.index(start), self.index(stop)
         counter, top, after = self.variable(start), self._name(), self._name()
         self.lines += [f"br {(start < stop).typed}, label %{top}, label %{after}", f"{top}:"]
         index = counter.get()
         yield index
-        following = index.like(f"add nsw {index.typed}, {step}")
+        following = index.like(f"add nsw {index.typed}, {self.index(step).text}")
         counter.set(following)
         self.lines += [f"br {(following < stop).typed}, label %{top}, label %{after}", f"{after}:"]
 
@@ -219,6 +239,9 @@ class Lanes:
         return self ^ -1
 
 
+Index = int | Lanes
+
+
 def align(*values: Any) -> list[Lanes]:
     """Give values, of which some may be Python numbers, one dtype and one number of lanes."""
     widest = max((value for value in values if isinstance(value, Lanes)), key=lambda value: value.lanes)
@@ -244,7 +267,7 @@ class Pointer:
         self.text = text
         self.dtype = dtype
 
-    def __add__(self, count: int | Lanes) -> Pointer:
+    def __add__(self, count: Index) -> Pointer:
         if isinstance(count, int) and count == 0:
             return self
         step = f"getelementptr [{self.dtype.itemsize} x i8], ptr {self.text}, {self.function.index(count).typed}"
@@ -252,7 +275,8 @@ class Pointer:
 
     def load(self, lanes: int = 1, stride: int = 1) -> Lanes:
         if lanes > 1 and stride != 1:
-            return assemble([(self + lane * stride).load() for lane in range(lanes)]) if stride else self.load()
+            step = self.function.number(stride)
+            return assemble([(self + lane * step).load() for lane in range(lanes)]) if stride else self.load()
         dtype = _in_memory(self.dtype)
         text = self.function.let(f"load {type_name(dtype, lanes)}, ptr {self.text}, align 1")
         value = Lanes(self.function, text, dtype, lanes)
@@ -261,7 +285,7 @@ class Pointer:
     def store(self, value: Lanes, lanes: int = 1, stride: int = 1) -> None:
         if lanes > 1 and stride != 1:
             for lane in range(lanes):
-                (self + lane * stride).store(value.lane(lane))
+                (self + lane * self.function.number(stride)).store(value.lane(lane))
             return
         value = value.convert("zext", np.uint8) if self.dtype.kind == "b" else value
         self.function.lines.append(f"store {value.spread(lanes).typed}, ptr {self.text}, align 1")

@@ -5,119 +5,184 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
-from tensorlite.compiler.steps import Access, Buffer, Kernel, Statement, Store
+import numpy as np
+
+from tensorlite.compiler.domains import distinct, merged_shape, recut
+from tensorlite.compiler.steps import Access, Buffer, Kernel, Statement, Store, copy_kernel, cost, turning_points
+from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 
 _WORK_PER_TASK = 100_000  # Scalar operations. Less is quicker on one core than moved to another.
 _MOST_TASKS = 32
-_BAND_BYTES = 64 * 1024
-_COSTLY = {"exp": 12, "log": 20, "tanh": 20, "divide": 4, "sqrt": 5, "power": 100, "sin": 80, "cos": 80}
+_SHORT = 32  # Reductions up to this length go innermost, whatever their strides.
+_WORTH_PACKING = 16  # Uses of each element.
+_MOST_NARROW_TERMS = 64  # A longer float32 sum runs in float64, so it is at least as accurate as NumPy's pairwise one.
 
 
 @dataclass
-class Nest:
-    """A kernel whose axes are in loop order: the kept ones, and then the reduced ones."""
+class Nest(Kernel):
+    """A kernel whose axes are in loop order."""
 
-    kernel: Kernel
-    vector_axis: int | None
-    lanes: int
-    split_axis: int | None
-    tasks: int
+    vector_axis: int | None = None
+    lanes: int = 1
+    split_axis: int | None = None
+    tasks: int = 1
     """How many pieces the split axis is cut into. It never depends on the machine, so results do not either."""
 
-    @property
-    def reads(self) -> list[Access]:
-        return self.kernel.reads
+    @cached_property
+    def regions(self) -> list[list[tuple[int, int]]]:
+        """For each axis, the ranges within which every join keeps to one of its parts."""
+        points = [{0, extent} for extent in self.extents]
+        for each in self.body:
+            if each.name == "join":
+                for axis, index in turning_points(self.body[each.operands[0]].detail.layout, each.detail):
+                    points[axis].add(index)
+        return [list(pairwise(sorted(each))) for each in points]
 
-    @property
-    def writes(self) -> list[Access]:
-        return self.kernel.writes
+    def turns(self, axis: int) -> int:
+        """Return the length of the longest loop along an axis."""
+        return max(stop - start for start, stop in self.regions[axis]) // (
+            self.lanes if axis == self.vector_axis else 1
+        )
 
-    @property
-    def has_partial_results(self) -> bool:
-        """Say whether each task reduces into a copy of the result of its own."""
-        return self.split_axis in self.kernel.reduced
+    def run(self, store: Store) -> int:
+        """Return the first of the innermost axes that a store reduces, over which its total stays in registers."""
+        axis, reduced = len(self.extents), store.reduced
+        while axis - 1 in reduced:
+            axis -= 1
+        return axis
+
+    def summing_dtype(self, store: Store, axes: list[int]) -> DType:
+        """Return the dtype in which to keep a store's total along these axes."""
+        dtype = self.body[store.value].dtype
+        terms = math.prod(self.extents[axis] for axis in axes) // (self.lanes if self.vector_axis in axes else 1)
+        is_long = store.combine == "add" and terms > _MOST_NARROW_TERMS * (self.tasks if self.split_axis in axes else 1)
+        return np.dtype(np.float64) if is_long and dtype == np.float32 else dtype
 
 
-def _relaid(kernel: Kernel, change: Callable[[Layout], Layout], reduced: tuple[int, ...]) -> Kernel:
+def _relaid(kernel: Kernel, change: Callable[[Layout], Layout]) -> Nest:
     def moved(access: Access) -> Access:
         return Access(access.buffer, change(access.layout))
 
-    body = [each._replace(detail=moved(each.detail)) if each.name == "load" else each for each in kernel.body]
+    body = [each._replace(detail=moved(each.detail)) if each.has_layout else each for each in kernel.body]
     stores = [store._replace(access=moved(store.access)) for store in kernel.stores]
-    return Kernel(change(Layout.dense(kernel.extents)).shape, body, stores, reduced)
+    return Nest(change(Layout(kernel.extents, (0,) * len(kernel.extents))).shape, body, stores)
 
 
-def _merged(kernel: Kernel) -> Kernel:
-    """Join neighbouring axes that every access walks through as one."""
-    extents, layouts = kernel.extents, [access.layout for access in kernel.reads + kernel.writes]
-    runs: list[list[int]] = []
-    for axis, extent in enumerate(extents):
-        alike = axis > 0 and (axis in kernel.reduced) == (axis - 1 in kernel.reduced)
-        if alike and all(layout.strides[axis - 1] == layout.strides[axis] * extent for layout in layouts):
-            runs[-1].append(axis)
-        else:
-            runs.append([axis])
-    shape = tuple(math.prod(extents[axis] for axis in run) for run in runs)
-    reduced = tuple(position for position, run in enumerate(runs) if run[0] in kernel.reduced)
-    return _relaid(kernel, lambda old: Layout(shape, tuple(old.strides[run[-1]] for run in runs), old.offset), reduced)
-
-
-def _cost(kernel: Kernel) -> int:
-    return sum(_COSTLY.get(each.name, each.name != "literal") for each in kernel.body) + len(kernel.stores)
+def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
+    lanes = max(2, vector_bytes // max(4, *(each.dtype.itemsize for each in kernel.body if each.name != "position")))
+    return lanes * 2 if len(kernel.body) < 64 else lanes  # Two registers at a time hide latency, if any are spare.
 
 
 def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Nest]:
-    """Return the nest for a kernel, followed by those that join its tasks' partial results."""
-    if 0 in kernel.extents and not kernel.reduced:
+    """Return the nest for a kernel, between those that pack its operands and those that join its partial results."""
+    if 0 in kernel.extents:
         return []
-    kernel = _merged(kernel)
-    axes, extents, cost = range(len(kernel.extents)), kernel.extents, _cost(kernel)
-    lanes = max(2, vector_bytes // max(4, *(statement.dtype.itemsize for statement in kernel.body)))
-    if len(kernel.body) < 64:
-        lanes *= 2  # Two registers at a time hide latency, where there are registers to spare.
-    accesses = kernel.reads + kernel.writes
-
-    def vector_cost(axis: int) -> float:
-        width = max(1, min(lanes, extents[axis]))
-        strided = sum(access.layout.strides[axis] not in (0, 1) for access in accesses)
-        return (cost + strided * width + (axis in kernel.reduced) * 16 * width / max(extents[axis], 1)) / width
-
-    # A scatter may hit one place twice, so only axes that its indices do not touch can run together.
-    scattered = any(store.shift is not None for store in kernel.stores)
-    free = [axis for axis in axes if not scattered or kernel.stores[0].access.layout.strides[axis]]
-    vector = min(reversed(free), key=vector_cost, default=None)
-    order = sorted(axes, key=lambda axis: (axis in kernel.reduced, axis == vector))
-    kept = len(order) - len(kernel.reduced)
-    kernel = _relaid(kernel, lambda layout: layout.permute(order), tuple(range(kept, len(order))))
-    nest = Nest(kernel, None if vector is None else order.index(vector), lanes, None, 1)
-
-    wanted = min(_MOST_TASKS, math.prod(extents) * cost // _WORK_PER_TASK)
-    if wanted < 2 or scattered or not threaded:
-        return [nest]
-    turns = [extents[axis] // (lanes if axis == vector else 1) for axis in order]
-    nest.split_axis = next((axis for axis, count in enumerate(turns) if count >= 8), turns.index(max(turns)))
-    nest.tasks = max(1, min(wanted, turns[nest.split_axis]) // 2 * 2)
-    # When columns are reduced, each task takes a band of rows that stays in the cache while the vector crosses it.
-    if kernel.reduced and kernel.reads and vector is not None and nest.vector_axis not in kernel.reduced:
-        buffer, layout = max(kernel.reads, key=lambda access: access.buffer.size)
-        rows = max(kernel.reduced, key=lambda axis: abs(layout.strides[axis]))
-        bands = min(
-            turns[rows] * abs(layout.strides[rows]) * buffer.dtype.itemsize // _BAND_BYTES, turns[rows] // 8, 512
+    if len(kernel.extents) > 1:
+        shape = merged_shape(
+            [each.layout for each in (*(s.detail for s in kernel.body if s.has_layout), *kernel.writes)]
+            or [Layout.dense(kernel.extents)]
         )
-        if bands > 1:
-            nest.split_axis, nest.tasks = rows, bands // 2 * 2
-    if not nest.has_partial_results:
-        return [nest]
+        kernel = _relaid(kernel, lambda layout: recut(layout, shape))
+    lanes, axes = lanes_for(kernel, vector_bytes), range(len(kernel.extents))
+    # A scatter may hit one place twice, so only axes that its indices do not touch can run together.
+    free = [axis for axis in axes if all(s.shift is None or s.access.layout.strides[axis] for s in kernel.stores)]
+    vector = min(reversed(free), key=lambda axis: _vector_cost(kernel, axis, lanes), default=None)
 
+    reductions = [set(store.reduced) for store in kernel.stores if store.reduced]
+    inner = set.intersection(*reductions) if reductions else set()
+    if (
+        vector is not None
+        and vector not in inner
+        and math.prod(kernel.extents[at] for at in axes if at not in inner) > lanes
+    ):
+        inner = inner if math.prod(kernel.extents[axis] for axis in inner) <= _SHORT or not threaded else set()
+    if any(vector in each for each in reductions) and vector not in inner:
+        inner = set()
+    order = sorted(axes, key=lambda axis: (axis in inner, axis == vector))
+    nest = _relaid(kernel, lambda layout: layout.permute(order))
+    nest.vector_axis, nest.lanes = None if vector is None else order.index(vector), lanes
+    if threaded:
+        _share(nest, [order.index(axis) for axis in free])
+    before, after = _packed(nest), _partial_results(nest)
+    return [
+        *(each for pack in before for each in arrange(pack, vector_bytes)),
+        nest,
+        *(each for join in after for each in arrange(join, vector_bytes, threaded=False)),
+    ]
+
+
+def _packable(kernel: Kernel) -> list[int]:
+    """Return the loads that use each element so often that a rearranged copy costs nothing beside them."""
+    joined = {at for each in kernel.body if each.name == "join" for at in each.operands}
+    loads = [
+        at for at, each in enumerate(kernel.body) if each.name == "load" and not each.operands and at not in joined
+    ]
+    points = math.prod(kernel.extents)
+    return [at for at in loads if distinct(kernel.body[at].detail.layout).size * _WORTH_PACKING <= points]
+
+
+def _vector_cost(kernel: Kernel, axis: int, lanes: int) -> float:
+    """Return the cost of a point if vectors run along this axis."""
+    extent, packable = kernel.extents[axis], _packable(kernel)
+    total = (cost(kernel.body) + len(kernel.stores)) / min(lanes, extent)
+    for at, each in enumerate(kernel.body):
+        if each.name == "load" and at not in packable:
+            total += each.detail.layout.strides[axis] not in (0, 1)
+    for store in kernel.stores:
+        terms = math.prod(kernel.extents[each] for each in store.reduced)
+        if axis in store.reduced:
+            total += 8 / extent
+        elif store.access.layout.strides[axis] != 1:
+            total += 1 / terms if terms <= _SHORT else 2
+    return total
+
+
+def _packed(nest: Nest) -> list[Kernel]:
+    """Make small operands contiguous along the vector, and return the kernels that copy them."""
+    copies, axis = [], nest.vector_axis
+    for at in _packable(nest):
+        buffer, layout = nest.body[at].detail
+        if axis is not None and layout.strides[axis] not in (0, 1):
+            part = distinct(layout)
+            dense = Layout.dense(part.shape, sorted(range(len(part.shape)), key=lambda each: each == axis))
+            packed = Buffer(part.size, buffer.dtype)
+            copies.append(copy_kernel(Access(buffer, part), Access(packed, dense)))
+            nest.body[at] = nest.body[at]._replace(detail=Access(packed, dense.broadcast(layout.shape)))
+    return copies
+
+
+def _share(nest: Nest, free: list[int]) -> None:
+    """Cut a large nest into tasks, along the outermost axis that gives enough."""
+    wanted = min(_MOST_TASKS, math.prod(nest.extents) * (cost(nest.body) + len(nest.stores)) // _WORK_PER_TASK)
+    if wanted < 2 or not free:
+        return
+
+    def most(axis: int) -> int:
+        # Each task keeps a copy of a result that it reduces into, which must stay small beside its own work.
+        terms = [math.prod(nest.extents[at] for at in store.reduced) for store in nest.stores if axis in store.reduced]
+        return min([wanted, nest.turns(axis), *(count // 16 for count in terms)])
+
+    axis = max(sorted(free), key=lambda axis: min(most(axis), 8))
+    if most(axis) > 1:
+        nest.split_axis, nest.tasks = axis, most(axis) // 2 * 2
+
+
+def _partial_results(nest: Nest) -> list[Kernel]:
+    """Give a buffer to each reduction that spans tasks or needs wider totals. Return the kernels that join those."""
     joins = []
-    for position, store in enumerate(kernel.stores):
-        if store.combine:
-            result = store.access.buffer
-            partial = Buffer(nest.tasks * result.size, result.dtype)
-            kernel.stores[position] = store._replace(access=Access(partial, store.access.layout))
-            shape = (nest.tasks, result.size)
-            load = Statement("load", result.dtype, (), Access(partial, Layout.dense(shape)))
-            joins.append(Kernel(shape, [load], [Store(Access(result, Layout(shape, (0, 1))), 0, store.combine)], (0,)))
-    return [nest, *(each for join in joins for each in arrange(join, vector_bytes, threaded=False))]
+    for position, store in enumerate(nest.stores):
+        result, copies = store.access.buffer, nest.tasks if nest.split_axis in store.reduced else 1
+        in_memory = [axis for axis in store.reduced if axis < nest.run(store)]
+        dtype = nest.summing_dtype(store, store.reduced if copies > 1 else in_memory)
+        if copies > 1 or (in_memory and dtype != result.dtype):
+            partial = Buffer(copies * result.size, dtype)
+            nest.stores[position] = store._replace(access=Access(partial, store.access.layout))
+            shape = (copies, result.size)
+            source, target = Layout.dense(shape).squeeze(), Layout(shape, (0, 1)).squeeze()
+            join = Store(Access(result, target), 0, store.combine if copies > 1 else None)
+            joins.append(Kernel(source.shape, [Statement("load", dtype, (), Access(partial, source))], [join]))
+    return joins

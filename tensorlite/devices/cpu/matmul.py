@@ -2,175 +2,214 @@
 
 A tile of the result, a few rows by a few vectors, stays in registers while the inner axis runs. The right
 operand's columns for that tile are first packed into a panel that fits the L1 cache, and every row of a block
-of the left operand then passes over it. The left operand is read where it lies, whatever its strides.
+of the left operand then passes over it. The epilogue follows, while the block's results are still in the cache.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tensorlite.compiler.steps import Access, Product
-from tensorlite.devices.cpu.ir import I64, Function, Lanes, Pointer
+from tensorlite.devices.cpu.ir import Function, Index, Lanes, Pointer
 from tensorlite.devices.cpu.llvm import Target
-
-_PANEL_BYTES = 16 * 1024
-_BLOCK_BYTES = 192 * 1024  # Of the left operand, to stay in the L2 cache.
-_PRODUCTS_PER_TASK = 400_000
-
-
-def _ceil(a: int, b: int) -> int:
-    return -(-a // b)
+from tensorlite.devices.cpu.loops import Nest, lanes_for
+from tensorlite.devices.cpu.nests import NestWriter, Point
+from tensorlite.devices.cpu.tiling import PANEL_BYTES, ceil, tiling
 
 
-def _even(total: int, most: int, multiple: int) -> int:
-    """Return the size of the fewest equal pieces of about `most` or less that cover `total`."""
-    return _ceil(_ceil(total, _ceil(total, most)), multiple) * multiple
+def emit_product(product: Product, target: Target, threads: int, general: bool) -> tuple[Function, list[Access], int]:
+    """Return the function for a product, its arguments, and its number of tasks."""
+    writer = _Writer(product, target, threads, general)
+    return writer.function, writer.arguments, writer.plan.tasks
 
 
-def _least(a: Lanes, b: int) -> Lanes:
+def _least(a: Lanes, b: Index) -> Lanes:
     return (a < b).select(a, b)
 
 
-def emit_product(product: Product, target: Target) -> tuple[Function, list[Access], int]:
-    """Return the function for a product, its arguments, and its number of tasks."""
-    writer = _Writer(product, target)
-    return writer.function, [*product.reads[:2], *product.writes, *product.reads[2:]], writer.tasks
+def _power_of_two(count: int) -> int:
+    """Round the size of a scratch array up, so that products of about the same size share their code."""
+    return 1 << (count - 1).bit_length()
 
 
 class _Writer:
-    def __init__(self, product: Product, target: Target) -> None:
-        self.function = Function()
-        self.layouts = [product.left or product.reads[0].layout, product.reads[1].layout, product.writes[0].layout]
-        self.tables = [self.function.argument(position, I64) for position in range(3, 1 + len(product.reads))]
-        self.dtype = product.writes[0].buffer.dtype
+    def __init__(self, product: Product, target: Target, threads: int, general: bool) -> None:
+        self.plan = plan = tiling(product, target, threads)
+        self.product = product
+        self.target = target
+        self.arguments = list(dict.fromkeys(product.reads + product.writes))
+        self.function = function = Function(len(self.arguments), general)
+        self.pointers = {access: function.argument(at, access.buffer.dtype) for at, access in enumerate(self.arguments)}
+        self.layouts = [product.left or product.operands[0].layout, product.operands[1].layout, product.result.layout]
+        self.tables = [self.pointers[access] for access in product.operands[2:]]
+        self.dtype = product.result.buffer.dtype
         *self.stack, self.rows, self.inner = self.layouts[0].shape
         self.columns = self.layouts[2].shape[-1]
-        itemsize = self.dtype.itemsize
+        self.panel = function.scratch(self.dtype, max(PANEL_BYTES // 4, _power_of_two(plan.depth * plan.width)))
 
-        self.lanes = target.vector_bytes // itemsize
-        vectors = min(_ceil(self.columns, self.lanes), target.registers // 8)
-        self.width = vectors * self.lanes
-        self.height = min(self.rows, 12, (target.registers - vectors - 1) // vectors)
-        self.depth = _even(self.inner, max(_PANEL_BYTES // (self.width * itemsize), 128), self.lanes)
-        if self.tables:
-            self.run = self.inner // product.reads[3].layout.size
-            self.depth = self.run * _even(self.inner // self.run, max(1, self.depth // self.run), 1)
-
-        panels, matrices = _ceil(self.columns, self.width), math.prod(self.stack)
-        wanted = max(1, min(8, matrices * self.rows * self.inner * self.columns // _PRODUCTS_PER_TASK) // 2 * 2)
-        most_rows = min(_BLOCK_BYTES // (self.depth * itemsize), _ceil(self.rows, _ceil(wanted, matrices * panels)))
-        self.block = _even(self.rows, most_rows, self.height)
-        blocks = _ceil(self.rows, self.block)
-        groups = min(panels, _ceil(wanted, matrices * blocks))
-        if wanted > 1 and groups < panels and matrices * blocks * groups % 2:
-            groups += 1
-        units = matrices * blocks * groups
-        self.tasks = min(units, 256) if wanted > 1 else 1
-
-        task = self.function.task
-        self.panel = self.function.scratch(self.dtype, self.depth * self.width)
-        with self.function.loop(task * units // self.tasks, (task + 1) * units // self.tasks) as unit:
-            group = unit % groups
+        blocks = ceil(self.rows, plan.block)
+        units, tasks = function.number(math.prod(self.stack) * blocks * plan.groups), function.number(plan.tasks)
+        panels, groups = function.number(ceil(self.columns, plan.width)), function.number(plan.groups)
+        with function.loop(function.task * units // tasks, (function.task + 1) * units // tasks) as unit:
+            group, rest = unit % groups, unit // groups
+            first_row = rest % function.number(blocks) * function.number(plan.block)
+            rows = first_row, _least(first_row + function.number(plan.block), function.number(self.rows))
+            matrix, indices = rest // function.number(blocks), []
+            for size in map(function.number, reversed(self.stack)):
+                indices.insert(0, matrix % size)
+                matrix //= size
             span = group * panels // groups, (group + 1) * panels // groups
-            self.unit(unit // (groups * blocks), unit // groups % blocks * self.block, *span)
+            self.unit(indices, rows, span)
+            if product.epilogue:
+                self.epilogue(indices, rows, span)
 
-    def unit(self, matrix: Lanes, first_row: Lanes, first_panel: Lanes, end_panel: Lanes) -> None:
+    def strides(self, operand: int) -> list[Index]:
+        return [self.function.number(stride) for stride in self.layouts[operand].strides]
+
+    def unit(self, indices: list[Lanes], rows: tuple[Lanes, Lanes], span: tuple[Lanes, Lanes]) -> None:
         """Write one block of rows times some panels, of one matrix in the stack."""
-        function = self.function
-        pointers = [function.argument(position, self.dtype) for position in range(3)]
-        for axis in reversed(range(len(self.stack))):
-            index, matrix = matrix % self.stack[axis], matrix // self.stack[axis]
-            pointers = [
-                each + index * layout.strides[axis] for each, layout in zip(pointers, self.layouts, strict=True)
-            ]
+        function, plan = self.function, self.plan
+        pointers = [self.pointers[access] for access in (*self.product.operands[:2], self.product.result)]
+        for axis, index in enumerate(indices):
+            pointers = [each + index * self.strides(at)[axis] for at, each in enumerate(pointers)]
         left, right, result = pointers
-        whole_panels, last_width = divmod(self.columns, self.width)
+        whole_panels, last_width = divmod(self.columns, plan.width)
 
-        with function.loop(0, self.inner, self.depth) as start:
-            depth = _least(self.inner - start, self.depth)
-            right += start * self.layouts[1].strides[-2]
+        with function.loop(0, function.number(self.inner), function.number(plan.depth)) as start:
+            depth = _least(function.number(self.inner) - start, function.number(plan.depth))
+            right += start * self.strides(1)[-2]
+            if not self.tables:
+                left += start * self.strides(0)[-1]
+            if plan.packs_left:
+                left = self.pack_left(left, rows, depth)
 
-            def columns(panel: Lanes, width: int) -> None:
-                column = panel * self.width
-                source = self.pack(right + column * self.layouts[1].strides[-1], depth, width)
-                self.rows_by_panel(left, source, result + column, first_row, start, depth, width)
+            def columns(panel: Index, width: int) -> None:
+                column = panel * plan.width
+                source = self.pack(right + column * self.strides(1)[-1], depth, width)
+                self.rows_by_panel(left, source, result + column, rows, start, depth, width)
 
             if whole_panels:
-                with function.loop(first_panel, _least(end_panel, whole_panels)) as panel:
-                    columns(panel, self.width)
+                with function.loop(span[0], _least(span[1], function.number(whole_panels))) as panel:
+                    columns(panel, plan.width)
             if last_width:
-                with function.when(end_panel > whole_panels):
-                    columns(function.constant(whole_panels), last_width)
+                with function.when(span[1] > function.number(whole_panels)):
+                    columns(function.number(whole_panels), last_width)
+
+    def epilogue(self, indices: list[Lanes], rows: tuple[Lanes, Lanes], span: tuple[Lanes, Lanes]) -> None:
+        function, kernel, width = self.function, self.product.epilogue, self.plan.width
+        assert kernel is not None
+        lanes = min(lanes_for(kernel, self.target.vector_bytes), width & -width)
+        pointers = {access: self.pointers[access] for access in kernel.reads + kernel.writes}
+        writer = NestWriter(
+            function, Nest(kernel.extents, kernel.body, kernel.stores, len(indices) + 1, lanes), pointers
+        )
+        point, tail = Point(pointers), self.columns % lanes
+        for index in indices:
+            point = writer.moved(point, index, 1, 0)
+        whole = function.number(self.columns - tail)
+        with function.loop(*rows) as row:
+            point = writer.moved(point, row, 1, 0)
+            with function.loop(span[0] * width, _least(span[1] * width, whole), lanes) as column:
+                writer.body(writer.moved(point, column, lanes, 0))
+            if tail:
+                with function.when(span[1] * width > whole):
+                    writer.body(writer.moved(point, whole, tail, 0))
 
     def padded(self, width: int) -> int:
-        return _ceil(width, self.lanes) * self.lanes
+        return ceil(width, self.plan.lanes) * self.plan.lanes
 
-    def pack(self, right: Pointer, depth: Lanes, width: int) -> tuple[Pointer, int]:
+    def pack(self, right: Pointer, depth: Lanes, width: int) -> tuple[Pointer, Index]:
         """Return where these columns lie as whole vectors, row after row, and the distance between those rows."""
         down, across = self.layouts[1].strides[-2:]
-        padded, lanes = self.padded(width), self.lanes
-        compact = abs(down) * self.depth * self.dtype.itemsize <= _PANEL_BYTES
-        if across == 1 and width == padded and (compact or self.rows <= self.height):
-            return right, down
-        done: int | Lanes = 0
+        function, padded, lanes = self.function, self.padded(width), self.plan.lanes
+        compact = abs(down) * self.plan.depth * self.dtype.itemsize <= 2 * PANEL_BYTES
+        if across == 1 and width == padded and (compact or self.rows <= self.plan.height):
+            return right, function.number(down)
+        done: Index = 0
         if down == 1 and across != 1:
             done = depth // lanes * lanes
-            with self.function.loop(0, done, lanes) as k:
-                zeros = self.function.constant(0, self.dtype).spread(lanes)
+            with function.loop(0, done, lanes) as k:
+                zeros = function.constant(0, self.dtype).spread(lanes)
                 for first in range(0, padded, lanes):
                     span = range(first, first + lanes)
-                    square = [(right + k + at * across).load(lanes) if at < width else zeros for at in span]
+                    square = [
+                        (right + k + at * function.number(across)).load(lanes) if at < width else zeros for at in span
+                    ]
                     for row, vector in enumerate(_transposed(square)):
                         (self.panel + (k + row) * padded + first).store(vector, lanes)
-        with self.function.loop(done, depth) as k:
-            vector = (right + k * down).load(width, across).spread(width)
+        with function.loop(done, depth) as k:
+            vector = (right + k * function.number(down)).load(width, across).spread(width)
             (self.panel + k * padded).store(vector.resize(padded), padded)
         return self.panel, padded
+
+    def tiles(self, rows: tuple[Lanes, Lanes], write: Callable[[Index, int], None]) -> None:
+        """Call `write` with the first row and the height of each tile in a block."""
+        function, height = self.function, self.plan.height
+        last_height = self.rows % height
+        whole = function.number(self.rows - last_height)
+        with function.loop(rows[0], _least(rows[1], whole), height) as row:
+            write(row, height)
+        if last_height:
+            with function.when(rows[1] > whole):
+                write(whole, last_height)
+
+    def pack_left(self, left: Pointer, rows: tuple[Lanes, Lanes], depth: Lanes) -> Pointer:
+        """Copy a block of a transposed operand, so that each tile's elements follow each other as it uses them."""
+        function, plan = self.function, self.plan
+        packed = function.scratch(self.dtype, _power_of_two(plan.block * plan.depth))
+        with function.loop(0, depth) as k:
+            source = left + k * self.strides(0)[-1]
+
+            def copy(row: Index, height: int) -> None:
+                (packed + (row - rows[0]) * depth + k * height).store((source + row).load(height), height)
+
+            self.tiles(rows, copy)
+        return packed
 
     def rows_by_panel(
         self,
         left: Pointer,
-        panel: tuple[Pointer, int],
+        panel: tuple[Pointer, Index],
         result: Pointer,
-        first_row: Lanes,
+        rows: tuple[Lanes, Lanes],
         start: Lanes,
         depth: Lanes,
         width: int,
     ) -> None:
         function, padded = self.function, self.padded(width)
-        down, across = self.layouts[0].strides[-2:]
 
-        def tile(row: Lanes, height: int) -> None:
-            offsets = [(self.tables[0] + row + at).load() for at in range(height)] if self.tables else []
-            sources = [left + offset for offset in offsets] or [left + row * down + at * down for at in range(height)]
-            targets = [result + (row + at) * self.columns for at in range(height)]
+        def tile(row: Index, height: int) -> None:
+            down, across = self.strides(0)[-2:]
+            if self.tables:
+                sources = [left + (self.tables[0] + row + at).load() for at in range(height)]
+            elif self.plan.packs_left:
+                sources, across = [left + (row - rows[0]) * depth + at for at in range(height)], height
+            else:
+                sources = [left + row * down + at * down for at in range(height)]
+            targets = [result + (row + at) * self.strides(2)[-2] for at in range(height)]
             totals = [function.variable(function.constant(0, self.dtype).spread(padded)) for _ in targets]
 
-            def multiply(count: int | Lanes, right: Pointer, column: Lanes) -> None:
+            def multiply(count: Index, right: Pointer, column: Index) -> None:
                 with function.loop(0, count) as k:
                     vector = (right + k * panel[1]).load(padded)
                     for source, total in zip(sources, totals, strict=True):
                         total.set(vector.intrinsic("fmuladd", (source + column + k * across).load(), total.get()))
 
             if self.tables:
-                with function.loop(0, depth, self.run) as k:
-                    multiply(self.run, panel[0] + k * panel[1], (self.tables[1] + (start + k) // self.run).load())
+                run = function.number(self.inner // self.product.operands[3].layout.size)
+                with function.loop(0, depth, run) as k:
+                    multiply(run, panel[0] + k * panel[1], (self.tables[1] + (start + k) // run).load())
             else:
-                multiply(depth, panel[0], start * across)
-            if self.depth < self.inner:
+                multiply(depth, panel[0], 0)
+            if self.plan.depth < self.inner:
                 with function.when(start > 0):
                     for target, total in zip(targets, totals, strict=True):
                         total.set(total.get() + target.load(width).resize(padded))
             for target, total in zip(targets, totals, strict=True):
                 target.store(total.get().resize(width), width)
 
-        last_height = self.rows % self.height
-        end = first_row + self.block
-        with function.loop(first_row, _least(end, self.rows - last_height), self.height) as row:
-            tile(row, self.height)
-        if last_height:
-            with function.when(end >= self.rows):
-                tile(function.constant(self.rows - last_height), last_height)
+        self.tiles(rows, tile)
 
 
 def _transposed(square: list[Lanes]) -> list[Lanes]:

@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
-
-import numpy as np
+from typing import NamedTuple
 
 from tensorlite.compiler.steps import Access, Statement, Store
 from tensorlite.devices.cpu import scalars
-from tensorlite.devices.cpu.ir import BOOL, Function, Lanes, Pointer, Variable, assemble
+from tensorlite.devices.cpu.ir import BOOL, Function, Index, Lanes, Pointer, Variable, assemble
 from tensorlite.devices.cpu.loops import Nest
 
-Pointers = dict[Access, Pointer]
+
+class Point(NamedTuple):
+    """Where the loops that are open have got to."""
+
+    pointers: dict[Access, Pointer]
+    lanes: int = 1
+    corner: tuple[int, ...] = ()
+    """Along each of those loops, the start of the region that it is in."""
 
 
-def emit_nest(nest: Nest) -> tuple[Function, list[Access]]:
-    """Return the function for a nest, and its arguments."""
-    writer = _Writer(nest)
-    return writer.function, writer.arguments
+def emit_nest(nest: Nest, general: bool) -> tuple[Function, list[Access], int]:
+    """Return the function for a nest, its arguments, and its number of tasks."""
+    arguments = list(dict.fromkeys(nest.reads + nest.writes))
+    function = Function(len(arguments), general)
+    pointers = {access: function.argument(at, access.buffer.dtype) for at, access in enumerate(arguments)}
+    for store in nest.stores:
+        if nest.split_axis in store.reduced:
+            pointers[store.access] += function.task * function.number(store.access.buffer.size // nest.tasks)
+    writer = NestWriter(function, nest, pointers)
+    writer.axis(Point(pointers))
+    if nest.fallible:
+        with function.when(writer.failed.get()):
+            Pointer(function, function.base("0"), BOOL).store(function.constant(True, BOOL))
+    return function, arguments, nest.tasks
 
 
 def _fold(value: Lanes, join: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
@@ -31,126 +49,164 @@ def _fold(value: Lanes, join: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
     return join(total, value.lane(2 * half)) if value.lanes % 2 else total
 
 
-class _Writer:
-    def __init__(self, nest: Nest) -> None:
-        self.nest = nest
-        self.kernel = kernel = nest.kernel
-        self.function = function = Function()
-        self.arguments = list(dict.fromkeys(kernel.reads + kernel.writes))
-        self.reductions = [store for store in kernel.stores if store.combine and kernel.reduced]
-        self.totals: dict[tuple[Store, int], Variable] = {}
-        # A store into one of the call's arrays may cover an input, so it waits for the iteration's loads.
-        self.stores_after: dict[int, list[Store]] = defaultdict(list)
-        for store in kernel.stores:
-            prompt = store.access.buffer.in_arena and store.shift is None
-            self.stores_after[store.value if prompt else len(kernel.body) - 1].append(store)
+def _joiner(store: Store) -> Callable[[Lanes, Lanes], Lanes]:
+    return lambda a, b: scalars.emit(str(store.combine), [a, b], a.dtype)
 
-        pointers = {access: function.argument(at, access.buffer.dtype) for at, access in enumerate(self.arguments)}
-        if nest.has_partial_results:
-            for store in self.reductions:
-                pointers[store.access] += function.task * (store.access.buffer.size // nest.tasks)
-        direct = [each.detail for each in kernel.body if each.name == "load" and not each.operands]
+
+class NestWriter:
+    def __init__(self, function: Function, nest: Nest, pointers: dict[Access, Pointer]) -> None:
+        self.function = function
+        self.nest = nest
+        self.totals: dict[Store, dict[int, Variable]] = {}
+        """The running totals of each reduction, by their number of lanes."""
+        self.is_first: dict[int, Variable] = {}
+        """Whether a reduced axis is at its first turn, where a total in memory has yet to start."""
+        self.runs: dict[int, list[Store]] = defaultdict(list)
+        self.stores_after: dict[int, list[Store]] = defaultdict(list)
+        # A store that may cover something which the iteration loads has to wait for all its loads.
+        starts = {access.buffer.start for access in nest.reads if access.buffer.in_arena}
+        for store in nest.stores:
+            buffer = store.access.buffer
+            prompt = buffer.in_arena and buffer.start not in starts and store.shift is None
+            self.stores_after[store.value if prompt else len(nest.body) - 1].append(store)
+            if store.reduced:
+                self.runs[nest.run(store)].append(store)
+        joined = {at for each in nest.body if each.name == "join" for at in each.operands}
+        self.lazy = joined | {at for at, each in enumerate(nest.body) if each.has_layout}
+        """Statements that are written only where something uses them."""
+        direct = [
+            each.detail
+            for at, each in enumerate(nest.body)
+            if each.name == "load" and not each.operands and at not in joined
+        ]
         self.invariant = {access: pointers[access].load() for access in direct if not any(access.layout.strides)}
         self.failed = function.variable(function.constant(False, BOOL))
-        self.axis(0, pointers, 1)
-        if kernel.fallible:
-            with function.when(self.failed.get()):
-                Pointer(function, function.base("0"), BOOL).store(function.constant(True, BOOL))
 
-    def axis(self, axis: int, pointers: Pointers, lanes: int) -> None:
-        """Write the loops from `axis` inwards."""
-        if axis == len(self.kernel.extents):
-            self.body(pointers, lanes)
-        elif self.kernel.reduced[:1] == (axis,):
-            self.reduction(axis, pointers, lanes)
-        else:
-            self.loop(axis, pointers, lanes)
-
-    def loop(self, axis: int, pointers: Pointers, lanes: int) -> None:
-        nest, function, extent = self.nest, self.function, self.kernel.extents[axis]
-        step = nest.lanes if axis == nest.vector_axis else 1
-        turns, tail = divmod(extent, step)
-
-        def inside(index: int | Lanes, lanes: int) -> None:
-            strides = {access: access.layout.strides[axis] for access in pointers}
-            moved = {access: pointers[access] + index * stride for access, stride in strides.items() if stride}
-            self.axis(axis + 1, {**pointers, **moved}, lanes)
-
-        shared = axis == nest.split_axis
-        if turns:
-            start, stop = (
-                ((function.task + end) * turns // nest.tasks * step for end in (0, 1)) if shared else (0, turns * step)
-            )
-            with function.loop(start, stop, step) as index:
-                inside(index, step if axis == nest.vector_axis else lanes)
-        if tail:
-            # The rest is one narrower vector, which needs neither masks nor a scalar loop.
-            with function.when(function.task.equals(nest.tasks - 1) if shared else function.constant(True, BOOL)):
-                inside(turns * step, tail)
-
-    def reduction(self, axis: int, pointers: Pointers, lanes: int) -> None:
-        nest = self.nest
+    def axis(self, point: Point) -> None:
+        """Write the loops that are not yet open, with the reductions that span just those."""
+        nest, axis = self.nest, len(point.corner)
+        widths = [point.lanes]
         across = nest.vector_axis is not None and nest.vector_axis >= axis
-        widths = [lanes]
         if nest.vector_axis is not None and across:
-            turns, tail = divmod(self.kernel.extents[nest.vector_axis], nest.lanes)
-            widths = [nest.lanes] * bool(turns) + [tail] * bool(tail) or [1]
-        for store in self.reductions:
-            dtype = store.access.buffer.dtype
-            if dtype == np.float32 and store.combine == "add":
-                dtype = np.dtype(np.float64)  # Long sums are then at least as accurate as NumPy's pairwise ones.
+            pairs = [divmod(stop - start, nest.lanes) for start, stop in nest.regions[nest.vector_axis]]
+            widths = sorted({width for turns, tail in pairs for width in (nest.lanes * bool(turns), tail) if width})
+        for store in self.runs.get(axis, ()):
+            dtype = nest.summing_dtype(store, [*range(axis, len(nest.extents))])
             start = self.function.constant(scalars.identity(str(store.combine), dtype), dtype)
-            self.totals.update({(store, width): self.function.variable(start.spread(width)) for width in widths})
-
-        self.loop(axis, pointers, lanes)
-
-        for store in self.reductions:
-            totals = [self.totals[store, width].get() for width in widths]
-            total = totals[0]
-            if across:
-                total = _fold(assemble([_fold(each, _joiner(store)) for each in totals]), _joiner(store))
+            self.totals[store] = {width: self.function.variable(start.spread(width)) for width in widths}
+        if axis == len(nest.extents):
+            self.body(point)
+        else:
+            self.loops(point)
+        for store in self.runs.get(axis, ()):
+            totals, join = [total.get() for total in self.totals[store].values()], _joiner(store)
+            total = _fold(assemble([_fold(each, join) for each in totals]), join) if across else totals[0]
             total = scalars.cast(total, store.access.buffer.dtype)
-            pointers[store.access].store(total, lanes, self.stride(store.access))
+            pointer, stride = point.pointers[store.access], self.stride(store.access)
+            if outer := [self.is_first[at].get() for at in store.reduced if at < axis]:
+                total = functools.reduce(operator.and_, outer).select(
+                    total, join(pointer.load(point.lanes, stride), total)
+                )
+            pointer.store(total, point.lanes, stride)
+
+    def loops(self, point: Point) -> None:
+        nest, function, axis = self.nest, self.function, len(point.corner)
+        step = nest.lanes if axis == nest.vector_axis else 1
+        shared = axis == nest.split_axis
+        if counts := any(axis in store.reduced and axis < nest.run(store) for store in nest.stores):
+            self.is_first[axis] = function.variable(function.constant(True, BOOL))
+
+        def inside(index: Index, lanes: int, start: int) -> None:
+            self.axis(self.moved(point, index, lanes, start))
+            if counts:
+                self.is_first[axis].set(function.constant(False, BOOL))
+
+        for start, stop in nest.regions[axis]:
+            turns, tail = divmod(stop - start, step)
+            if turns:
+                count, first = function.number(turns), function.number(start)
+                ends = (
+                    [(function.task + end) * count // function.number(nest.tasks) for end in (0, 1)]
+                    if shared
+                    else [0, count]
+                )
+                with function.loop(ends[0] * step + first, ends[1] * step + first, step) as index:
+                    inside(index, step if axis == nest.vector_axis else point.lanes, start)
+            if tail:
+                # The rest is one narrower vector, which needs neither masks nor a scalar loop.
+                is_mine = (
+                    (function.task + 1).equals(function.number(nest.tasks)) if shared else function.constant(True, BOOL)
+                )
+                with function.when(is_mine):
+                    inside(function.number(stop - tail), tail, start)
+
+    def moved(self, point: Point, index: Index, lanes: int, start: int) -> Point:
+        """Return the point within the next loop."""
+        axis, pointers = len(point.corner), dict(point.pointers)
+        offsets: dict[int, Index] = {1: index}
+        for access in pointers:
+            if stride := access.layout.strides[axis]:
+                offsets[stride] = offsets.get(stride) or index * self.function.number(stride)
+                pointers[access] += offsets[stride]
+        return Point(pointers, lanes, (*point.corner, start))
 
     def stride(self, access: Access) -> int:
         return 0 if self.nest.vector_axis is None else access.layout.strides[self.nest.vector_axis]
 
-    def body(self, pointers: Pointers, lanes: int) -> None:
-        values: list[Lanes] = []
-        for position, statement in enumerate(self.kernel.body):
-            values.append(self.statement(statement, [values[at] for at in statement.operands], pointers, lanes))
-            for store in self.stores_after.get(position, ()):
-                self.store(store, values, pointers[store.access], lanes)
+    def body(self, point: Point) -> None:
+        body, values = self.nest.body, dict[int, Lanes]()
 
-    def statement(self, statement: Statement, operands: list[Lanes], pointers: Pointers, lanes: int) -> Lanes:
+        def value(at: int) -> Lanes:
+            if at not in values:
+                if body[at].name == "join":
+                    position, *parts = body[at].operands
+                    layout = body[position].detail.layout
+                    offset = layout.offset + sum(map(operator.mul, layout.strides, point.corner))
+                    values[at] = value(parts[bisect_right(body[at].detail, offset)])
+                else:
+                    values[at] = self.statement(body[at], [value(each) for each in body[at].operands], point)
+            return values[at]
+
+        for position in range(len(body)):
+            if position not in self.lazy:
+                value(position)
+            stores = [(store, value(store.value)) for store in self.stores_after.get(position, ())]
+            for store, result in stores:
+                self.store(store, result, None if store.shift is None else value(store.shift), point)
+
+    def statement(self, statement: Statement, operands: list[Lanes], point: Point) -> Lanes:
         name, dtype, _, detail = statement
         if name == "literal":
             return self.function.constant(detail, dtype)
         if name == "bounded":
             low, high, _ = detail
             outside = (operands[0] < low) | (operands[0] > high)
-            self.failed.set(self.failed.get() | _fold(outside, operator.or_))
+            self.failed.set(self.failed.get() | outside.any())
             return outside.select(low, operands[0])  # What follows in this kernel must stay within its arrays.
         if name != "load":
             return scalars.emit(name, operands, dtype, detail)
-        pointer, stride = pointers[detail], self.stride(detail)
+        pointer, stride = point.pointers[detail], self.stride(detail)
         if not operands:
-            return self.invariant.get(detail) or pointer.load(lanes, stride)
+            return self.invariant.get(detail) or pointer.load(point.lanes, stride)
         (shift,) = operands
         if shift.lanes == 1:
-            return (pointer + shift).load(lanes, stride)
-        return assemble([(pointer + shift.lane(lane) + lane * stride).load() for lane in range(lanes)])
+            return (pointer + shift).load(point.lanes, stride)
+        return assemble([(pointer + shift.lane(lane) + lane * stride).load() for lane in range(point.lanes)])
 
-    def store(self, store: Store, values: list[Lanes], pointer: Pointer, lanes: int) -> None:
-        value, stride = values[store.value], self.stride(store.access)
-        if store.combine and self.kernel.reduced:
-            total = self.totals[store, lanes]
+    def store(self, store: Store, value: Lanes, shift: Lanes | None, point: Point) -> None:
+        pointer, stride, lanes = point.pointers[store.access], self.stride(store.access), point.lanes
+        if store.reduced:
+            total = self.totals[store][lanes]
             total.set(_joiner(store)(total.get(), scalars.cast(value, total.like.dtype)))
             return
-        if store.shift is not None:
-            pointer += values[store.shift]
-        pointer.store(_joiner(store)(pointer.load(lanes, stride), value) if store.combine else value, lanes, stride)
-
-
-def _joiner(store: Store) -> Callable[[Lanes, Lanes], Lanes]:
-    return lambda a, b: scalars.emit(str(store.combine), [a, b], a.dtype)
+        parts = [
+            (
+                pointer if shift is None or shift.lanes > 1 else pointer + shift,
+                scalars.cast(value, pointer.dtype),
+                lanes,
+            )
+        ]
+        if shift is not None and shift.lanes > 1:
+            parts = [(pointer + shift.lane(lane) + lane * stride, value.lane(lane), 1) for lane in range(lanes)]
+        for place, part, count in parts:
+            place.store(_joiner(store)(place.load(count, stride), part) if store.combine else part, count, stride)

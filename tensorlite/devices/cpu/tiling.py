@@ -1,0 +1,76 @@
+"""How a matrix product is cut up: into tiles for the registers, panels and blocks for the caches, units for threads.
+
+Only `depth` changes the order in which terms are added, and it does not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tensorlite.compiler.steps import Product
+from tensorlite.devices.cpu.llvm import Target
+
+PANEL_BYTES = 16 * 1024  # Of the right operand, to stay in the L1 cache.
+BLOCK_BYTES = 128 * 1024  # Of the left operand, to stay in the L2 cache.
+_PRODUCTS_PER_TASK = 200_000
+_MOST_TASKS = 256
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    height: int
+    width: int
+    depth: int
+    """How much of the inner axis a panel holds."""
+    block: int
+    """The rows of a unit."""
+    groups: int
+    """How many units share the panels of a block."""
+    packs_left: bool
+    tasks: int
+
+
+def ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _even(total: int, most: int, multiple: int) -> int:
+    """Return the size of the fewest equal pieces of about `most` or less that cover `total`."""
+    return ceil(ceil(total, ceil(total, most)), multiple) * multiple
+
+
+def tiling(product: Product, target: Target, threads: int) -> Tiling:
+    left = product.left or product.operands[0].layout
+    *stack, rows, inner = left.shape
+    columns, itemsize = product.result.layout.shape[-1], product.result.buffer.dtype.itemsize
+    lanes = target.vector_bytes // itemsize
+    vectors = min(ceil(columns, lanes), target.registers // 8)
+    width, height = vectors * lanes, min(rows, 12, (target.registers - vectors - 1) // vectors)
+    depth = _even(inner, max(PANEL_BYTES // (width * itemsize), 128), lanes)
+    if product.left:
+        run = inner // product.operands[3].layout.size
+        depth = run * _even(inner // run, max(1, depth // run), 1)
+
+    panels, matrices = ceil(columns, width), math.prod(stack)
+    threads = max(1, min(threads, matrices * rows * inner * columns // _PRODUCTS_PER_TASK))
+    # Far apart in memory, a tile's columns would evict each other from the caches.
+    scattered = (
+        not product.left and left.strides[-2] == 1 and abs(left.strides[-1]) * itemsize * depth > 2 * BLOCK_BYTES
+    )
+
+    def time(choice: tuple[int, int]) -> float:
+        """Count the multiplications of the busiest thread, and the elements that it fetches as so many more."""
+        block, groups = choice
+        span = ceil(panels, groups) * width
+        return ceil(matrices * ceil(rows, block) * groups, threads) * (
+            block * span + 12 * span + (20 if scattered else 6) * block
+        )
+
+    fewest = ceil(rows, max(height, BLOCK_BYTES // (depth * itemsize)))
+    blocks = {_even(rows, ceil(rows, count), height) for count in range(fewest, fewest + threads)}
+    block, groups = min(
+        ((block, groups) for block in sorted(blocks) for groups in range(1, min(panels, threads) + 1)), key=time
+    )
+    tasks = min(matrices * ceil(rows, block) * groups, _MOST_TASKS) if threads > 1 else 1
+    return Tiling(lanes, height, width, depth, block, groups, scattered and panels >= 3 * groups, tasks)
