@@ -7,21 +7,23 @@ from functools import cached_property
 from itertools import compress
 from typing import Any
 
-import numpy as np
-
 from tensorlite.autograd.batching import replay_batched
 from tensorlite.autograd.sums import constant
-from tensorlite.core.device import Executable
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.modes import UNTAPED, current
 from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.program import Program, Var
 from tensorlite.core.sizes import names_in, substitute
-from tensorlite.core.value import Spec, Value
+from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.graph.replay import replay
-from tensorlite.graph.rewrites import can_fail, record, specialize
+from tensorlite.graph.rewrites import can_fail, prune, record, specialize
 from tensorlite.primitives.programs import by_operand, present
-from tensorlite.primitives.shapes import permute, with_batch
+from tensorlite.primitives.shapes import copy, permute, with_batch
+from tensorlite.transforms import hoisting
 from tensorlite.transforms.routine import Routine
+from tensorlite.transforms.turns import Runner
+
+_FEWEST_TURNS = 16  # With fewer, hoisting saves less than it costs.
 
 
 class Loop:
@@ -55,51 +57,62 @@ class Loop:
         return [Spec(var.shape if at < self.carried else (self.length, *var.shape), var.dtype) for at, var in outputs]
 
     @cached_property
-    def executable(self) -> Executable | None:
-        device = self.routine.device
-        body = specialize(self.body, {}, [None] * len(self.body.inputs))
-        state = {at: self.fixed + at for at in range(self.carried)}
-        return None if device is None else device.compile(body, state)
+    def runner(self) -> Runner:
+        return Runner(self.routine, self.fixed, self.carried, self.length, self.reverse)
 
     def run(self, *arrays: Any) -> list[Any]:
-        device = self.body.outputs[0].device
-        fixed, first, sliced = self.split(
-            [device.namespace.copy(x, order="C") if _needs_copy(x) else x for x in arrays]
-        )
-        stacked = [device.empty(spec.shape, spec.dtype) for spec in self.results[self.carried :]]
-        rows = [x[::-1] if self.reverse else x for x in (*sliced, *stacked)]
-        carry = [device.empty(x.shape, x.dtype) for x in first]
-        for array, start in zip(carry, first, strict=True):
-            array[...] = start
-        every = (*map(_addressed, fixed), *carry, *rows[: len(sliced)], *carry, *rows[len(sliced) :])
-        flags = (
-            [False] * (self.fixed + self.carried)
-            + [True] * len(sliced)
-            + [False] * self.carried
-            + [True] * len(stacked)
-        )
-        if not self.length or (self.executable and self.executable.repeat(every, flags, self.length)):
-            return [*carry, *stacked]
-        # The device cannot compile, or a check failed and one operation at a time will say which.
-        for turn in range(self.length):
-            results = self.routine.run_stepwise([*fixed, *first, *(x[turn] for x in rows[: len(sliced)])])
-            first = results[: self.carried]
-            for target, result in zip(rows[len(sliced) :], results[self.carried :], strict=True):
-                target[turn] = result
-        return [*(device.namespace.copy(x) for x in first), *stacked]
+        return self.runner(*self.split(arrays))
+
+    def stacking(self, results: list[Var]) -> Loop:
+        """Return the loop with other stacked results."""
+        body = self.body
+        body = prune(Program(body.inputs, body.constants, body.instructions, body.outputs[: self.carried] + results))
+        return Loop(body, self.fixed, self.carried, self.length, self.reverse)
 
     @cached_property
-    def with_history(self) -> Loop:
-        """The loop whose only stacked results are the carried values that each turn starts from."""
-        body = self.body
-        outputs = body.outputs[: self.carried] + self.split(body.inputs)[1]
-        return Loop(
-            Program(body.inputs, body.constants, body.instructions, outputs),
-            self.fixed,
-            self.carried,
-            self.length,
-            self.reverse,
-        )
+    def unrecorded(self) -> list[Var]:
+        """The carried inputs that are not among the stacked results. Backward needs them all, for every turn."""
+        return [var for var in self.split(self.body.inputs)[1] if var not in self.body.outputs[self.carried :]]
+
+    @cached_property
+    def history(self) -> Loop:
+        return self.stacking(self.unrecorded)
+
+    @cached_property
+    def hoisted(self) -> tuple[hoisting.Plan, Loop]:
+        plan = hoisting.plan(self.body, self.fixed, self.carried, self.length)
+        return plan, Loop(plan.inside, plan.fixed, plan.carried, self.length, self.reverse)
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        """Run on Values: as `scan`, with what can be hoisted as ordinary operations around it."""
+        if self.names or self.length < _FEWEST_TURNS:
+            return self._scan(inputs)
+        plan, loop = self.hoisted
+        flags = [at >= self.fixed + self.carried for at in range(len(inputs))]
+        known = dict(zip(plan.before.outputs, replay_batched(plan.before, inputs, flags, self.length), strict=True))
+        starts = self.split(inputs)[1]
+        known.update((var, (x, False)) for var, x in zip(self.split(self.body.inputs)[1], starts, strict=True))
+        results = loop._scan([known[var][0] for var in loop.body.inputs])
+        known.update((var, (x, True)) for var, x in list(zip(loop.body.outputs, results, strict=True))[loop.carried :])
+        handed = [known[var] for var in plan.after.inputs]
+        del known
+        found = replay_batched(plan.after, [x for x, _ in handed], [flag for _, flag in handed], self.length)
+        stacked = {var: with_batch(*pair, self.length) for var, pair in zip(plan.after.outputs, found, strict=True)}
+        ends = iter(results)
+        carry = [
+            plan.totals[at].compute(stacked, x) if at in plan.totals else next(ends) for at, x in enumerate(starts)
+        ]
+        ys = [stacked[var] for var in self.body.outputs[self.carried :]]
+        return carry + [y if any(y is x for x in results) else copy(y, order="C") for y in ys]
+
+    def _scan(self, inputs: Sequence[Value]) -> list[Value]:
+        count = len(self.body.outputs)
+        if not count:
+            return []
+        # A stand-in has a node whether or not a gradient will be asked for.
+        if current().taping and any(x.node is not None and type(x.data) is not Spec for x in inputs):
+            return list(scan(*inputs, loop=self.stacking(self.body.outputs[self.carried :] + self.unrecorded))[:count])
+        return list(scan(*inputs, loop=self))
 
     def backward(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Loop:
         """Return the loop that runs the other way, with the body's pullback as its body.
@@ -130,21 +143,13 @@ class Loop:
                 part[: len(summed)] = [total + term for total, term in zip(carry[: len(summed)], part, strict=False)]
             return [g for part in parts for g in part[:kept]] + [g for part in parts for g in part[kept:]]
 
-        body = record(turn, [Var(var, var.device) for group in groups for var in group])
+        body = prune(record(turn, [Var(var, var.device) for group in groups for var in group]))
         loop = Loop(body, self.fixed, channels * (len(summed) + len(flowing)), self.length, not self.reverse)
         self._derived[wanted, seeded, masked] = loop
         return loop
 
 
-def _needs_copy(array: Any) -> bool:
-    return array.ndim > 0 and not array.flags.c_contiguous
-
-
-def _addressed(array: Any) -> Any:
-    return np.asarray(array) if isinstance(array, np.generic) else array
-
-
-def _vjp(xp: Any, g: Any, *inputs: Any, wanted: tuple[bool, ...], live: Any, loop: Loop) -> list[Any]:
+def _vjp(xp: Any, g: Any, out: Any, *inputs: Any, wanted: tuple[bool, ...], live: Any, loop: Loop) -> list[Any]:
     fixed, carried, sliced = loop.split(inputs)
     # A gradient may reach any carried value on its way, whether or not its first value wants one.
     flowing = [is_inexact(x.dtype) for x in carried]
@@ -162,9 +167,16 @@ def _vjp(xp: Any, g: Any, *inputs: Any, wanted: tuple[bool, ...], live: Any, loo
         for channel in channels
         for at in positions
     ]
-    history = xp.scan(*inputs, loop=loop.with_history)[loop.carried :] if carried else ()
+    history = dict(zip(loop.body.outputs[loop.carried :], out[loop.carried :], strict=True))
+    if loop.unrecorded:
+        history.update(zip(loop.unrecorded, xp.scan(*inputs, loop=loop.history)[loop.carried :], strict=True))
     seeds = present(*(channel[loop.carried :] for channel in channels))
-    results = xp.scan(*fixed, *starts, *history, *sliced, *seeds, loop=backward)
+    operands = [*fixed, *starts, *(history[var] for var in loop.split(loop.body.inputs)[1]), *sliced, *seeds]
+    if xp is PRIMITIVES:
+        results = backward(*operands)
+    else:
+        with UNTAPED:
+            results = [x.data for x in backward(*(Value(x, loop.body.outputs[0].device) for x in operands))]
     ends, stacked = results[: len(starts)], results[len(starts) :]
     ordered = [x for at in range(len(channels)) for group in (ends, stacked) for x in _share(group, at, len(channels))]
     return by_operand(ordered, asked, live is not None)

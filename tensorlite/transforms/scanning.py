@@ -81,7 +81,7 @@ def scan(
     count = len(body.state) + len(carried)
     loop = loops.Loop(body.program, len(body.closure), count, lengths[0], reverse)
     state = [stable(value_of(root)) for root in body.state]
-    results = iter(loops.scan(*body.closure, *state, *carried, *sliced, loop=loop) if loop.results else ())
+    results = iter(loop(*body.closure, *state, *carried, *sliced))
     for root, flows, value in zip(body.state, body.flows, results, strict=False):
         taped = flows and current().taping and not is_leaf(root)
         with using(taping=taped):

@@ -69,7 +69,7 @@ def test_scan_takes_a_length_numbers_and_no_turns():
 
 def test_a_scans_program_does_not_grow_with_its_length():
     f = tl.grad(lambda w, h, xs: tl.scan(lambda h, x: (tl.tanh(w @ h + x), h), h, xs)[1].sum())
-    assert len({repr(tl.capture(f, W, H, np.ones((length, 3)))).count("\n") for length in (5, 5000)}) == 1
+    assert len({repr(tl.capture(f, W, H, np.ones((length, 3)))).count("\n") for length in (50, 5000)}) == 1
     graph = tl.capture(f, W, H, tl.placeholder(("length", 3), float))
     assert_allclose(graph(W, H, XS), f(W, H, XS))
 
