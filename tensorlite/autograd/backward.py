@@ -47,8 +47,10 @@ def backpropagate(
     recorder = current().recorder
     tracked = create_graph or (current().taping and any(seed.gradient.node is not None for seed in seeds))
     # Rules run on raw arrays unless the tape, a recorder or a profile has to see them.
-    listener = recorder or watching()
+    recording = is_recording()
+    listener = (recorder or watching()) if recording or watching() else None
     run = Pass(within, targets, tracked or listener is not None, create_graph, listener)
+    run.on_batches = recorder is not None and not run.on_values
     if masking is None and (tracked or not can_look()):
         masking = True  # A later derivative of this pass could meet a NaN that the pass itself does not.
     starts = [(node, run.operand(conjugated(g)), live and run.operand(live)) for node, g, live in seeds]
@@ -56,7 +58,7 @@ def backpropagate(
     run.selected = any([seed.live for seed in seeds])
     masks: dict[Node, Any] = {}
     finished = False
-    frees = masking is None and not (retain_graph or tracked or recorder)
+    frees = masking is None and not (retain_graph or tracked or (recorder and listener))
     before = listener and listener.replayed
     try:
         found = None if masking else plain.sweep(run, starts, frees)
@@ -77,7 +79,7 @@ def backpropagate(
 
 
 def _any_spoiled(found: dict[Node, Any], run: Pass) -> bool:
-    if current().recorder is not None:
+    if run.on_values:
         return any_nan(found.values())
     checked = {**run.landmark.waiting, **run.landmark.found} if run.landmark else {}
     return any(has_nan(g, node.device) for node, g in found.items() if checked.get(node) is not g)
@@ -89,6 +91,12 @@ def _as_values(cotangents: Any, run: Pass) -> Any:
     return cotangents
 
 
+def is_recording() -> bool:
+    """Say whether operations go into a program. Under `vmap` alone they do not."""
+    recorder = current().recorder
+    return recorder is not None and not (recorder.maps and recorder.outer is None)
+
+
 def can_look() -> bool:
     """Say whether `any_nan` may decide what happens next."""
     recorder = current().recorder
@@ -98,18 +106,22 @@ def can_look() -> bool:
 @np.errstate(all="ignore")
 def any_nan(gradients: Iterable[Value]) -> bool:
     """Look for a NaN. A program being recorded gets a check that fails if it ever meets one."""
-    recording = current().recorder is not None
+    recorder = current().recorder
+    if recorder is None:
+        return any(has_nan(g, g.device) for g in gradients)
+    if recorder.maps:
+        gradients = [*map(recorder.outside, gradients)]
+        with recorder.leave():
+            return any_nan(gradients)
     totals: dict[Any, Any] = {}
     for g in gradients:
-        xp = PRIMITIVES if recording else g.device.namespace
-        total = xp.sum(g if recording else g.data, axes=(*range(g.data.ndim),), keepdims=False)
+        total = PRIMITIVES.sum(g, axes=(*range(g.data.ndim),), keepdims=False)
         totals[g.device] = totals[g.device] + total if g.device in totals else total
     for device, total in totals.items():
-        number = device.to_host(total.data if recording else total)
+        number = device.to_host(total.data)
         if number != number:
             return True
-        if recording:
-            bounded(cast(isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
+        bounded(cast(isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
     return False
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
+from tensorlite.autograd.batches import by_rule
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import Value
 from tensorlite.graph.replay import replay, run
@@ -24,11 +25,8 @@ def replay_batched(
         flags = [type(operand) is Var and operand in batched for operand in instruction.operands]
         if not any(flags):
             return run(instruction, operands, **options)
-        rule = instruction.primitive.batch
-        if isinstance(rule, str):
-            raise NotImplementedError(f"vmap cannot batch {instruction.primitive}: {rule}")
         batched.update(instruction.results)
-        return rule(size, flags, *operands, **instruction.params, **options)
+        return by_rule(instruction.primitive, size, flags, operands, instruction.params | options)
 
     outputs = replay(program, inputs, step)
     return [(value, var in batched) for value, var in zip(outputs, program.outputs, strict=True)]

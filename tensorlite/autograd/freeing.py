@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorlite.autograd.batches import Batch, namespace_of
 from tensorlite.autograd.steps import Landmark, Pass
 from tensorlite.autograd.sums import dense
 from tensorlite.core.cotangents import Owned, Patch, Several, Terms
@@ -42,13 +43,14 @@ def free_before(run: Pass, node: Any, waiting: dict[Node, Any], found: dict[Node
                 each.saved = None
     primitive = node.derivative.primitive
     if primitive is not None and primitive.outline is not None:
-        node.saved = primitive.outline(node.device.namespace, *node.saved)
+        xp = namespace_of(node.device) if run.on_batches else node.device.namespace
+        node.saved = primitive.outline(xp, *node.saved)
     return True
 
 
 def has_nan(array: Any, device: Any) -> bool:
     """Look for a NaN. Complex infinities that cancel may pass for one."""
-    xp, array = device.namespace, array.data if type(array) is Value else array
+    xp, array = device.namespace, array.data if type(array) in (Value, Batch) else array
     if not array.size:
         return False
     fold = xp.sum if array.dtype.kind == "c" else xp.max  # A maximum is several times quicker than a sum.
@@ -62,8 +64,10 @@ def _does_arithmetic(node: Any) -> bool:
 
 def _arrays(thing: Any) -> list[Any]:
     """Return the arrays in a cotangent of any form, or in what a node has saved."""
-    if type(thing) is Patch or type(thing) is Owned:
-        return [thing.values if type(thing) is Patch else thing.array]
+    if type(thing) is Patch:
+        return [thing.values]
+    if type(thing) is Owned:
+        return [thing.array]
     if isinstance(thing, tuple | list | Several):
         return [array for part in (thing.values() if type(thing) is Several else thing) for array in _arrays(part)]
     return [thing] if hasattr(thing, "shape") else []

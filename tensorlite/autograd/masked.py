@@ -61,7 +61,7 @@ def sweep(run: Pass, starts: Sequence[Start]) -> tuple[dict[Node, Any], dict[Nod
     """Return the cotangents that the pass is for, and their masks. It goes on from the pass's landmark, if any."""
     found, masks = {}, {}
     if run.landmark is not None:
-        starts, found = _masked_at_landmark(run, starts), run.landmark.found
+        starts, found = _masked_at_landmark(run, starts, *run.landmark[:2]), run.landmark.found
     frontier = _Frontier(run, starts)
     while frontier:
         node = heappop(frontier.heap)[1]
@@ -81,9 +81,8 @@ def sweep(run: Pass, starts: Sequence[Start]) -> tuple[dict[Node, Any], dict[Nod
     return found, masks
 
 
-def _masked_at_landmark(run: Pass, starts: Sequence[Start]) -> list[Start]:
+def _masked_at_landmark(run: Pass, starts: Sequence[Start], rank: int, waiting: dict[Node, Any]) -> list[Start]:
     """Send masks alone through the nodes that the plain sweep has stripped, to meet the cotangents that it kept."""
-    rank, waiting, _ = run.landmark
     frontier = _Frontier(run, [(node, None, live) for node, _, live in starts])
     while frontier.heap[0][0] < rank:
         node = heappop(frontier.heap)[1]

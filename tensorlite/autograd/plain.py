@@ -13,7 +13,6 @@ from tensorlite.autograd.steps import SPARING, Pass
 from tensorlite.autograd.sums import add, dense, fit
 from tensorlite.core.cotangents import Terms
 from tensorlite.core.tape import Hooks, Node
-from tensorlite.core.value import PRIMITIVES
 
 
 @np.errstate(all="ignore")
@@ -26,10 +25,10 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
     pending: dict[Node, Any] = {}
     for node, g, _ in starts:
         pending[node] = pending[node] + g if node in pending else g
-    found = {}
+    found: dict[Node, Any] = {}
     heap = [(node.rank, node) for node in pending]
     heapify(heap)
-    everywhere = within is None
+    everywhere, ordinary = within is None, not (on_values or run.on_batches)
     following: Any = None  # The node made just before this one needs no turn in the heap.
     carried = None
     while following is not None or heap:
@@ -43,7 +42,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
             if not free_before(run, node, pending, found):
                 return None
             g = pending.pop(node)
-        xp = PRIMITIVES if on_values else node.device.namespace
+        xp = node.device.namespace if ordinary else run.namespace(node)
         if node.owner is not None or not everywhere:
             if type(node.owner) is Hooks and node.owner.functions:
                 if run.selected:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from tensorlite.autograd.batches import namespace_of
 from tensorlite.autograd.sums import dense
 from tensorlite.core.cotangents import Owned, Patch, Several
 from tensorlite.core.dtypes import NUMBERS
@@ -37,6 +38,8 @@ class Landmark(NamedTuple):
 class Pass:
     """The settings of one backward pass, and what it has done so far."""
 
+    on_batches = False
+    """Whether some of the raw arrays may be Batches."""
     landmark: Landmark | None = None
     stripped = counted = 0
     """How many of the visited nodes lie before the landmark, and how many have been added to `held`."""
@@ -58,7 +61,9 @@ class Pass:
 
     def namespace(self, node: Node) -> Any:
         """Return the `xp` of a node's rules."""
-        return PRIMITIVES if self.on_values else node.device.namespace
+        if self.on_values:
+            return PRIMITIVES
+        return namespace_of(node.device) if self.on_batches else node.device.namespace
 
     def operand(self, value: Value) -> Any:
         return value if self.on_values else value.data

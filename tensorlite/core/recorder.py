@@ -33,6 +33,8 @@ class Recorder(Origins):
     can_branch = False
     """Whether every value is known, and a failed check leads to another recording and not to an error."""
     keeps_program = True
+    maps = False
+    """Whether it is that of `vmap`, which has the whole batch at hand."""
 
     def __init__(self) -> None:
         self.outer: Recorder | None = current().recorder
@@ -70,7 +72,9 @@ class Recorder(Origins):
 
     def is_variable(self, value: Value) -> bool:
         """Say whether `value` depends on an input of this recording, or of one around it."""
-        return value.var is not None and value.var.varies and value.var.scope.outermost is self.scope.outermost
+        if value.var is None:
+            return isinstance(value.data, Spec)
+        return value.var.varies and value.var.scope.outermost is self.scope.outermost
 
     def var_for(self, value: Value) -> Var:
         if value.var is not None and value.var.scope is self.scope:

@@ -44,6 +44,9 @@ class Spec:
     def size(self) -> Any:
         return math.prod(self.shape)
 
+    def owns_data(self) -> bool:
+        return False
+
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(f"this {describe(self)} Tensor has no values: it is a placeholder, or came from one")
 
@@ -110,9 +113,11 @@ class Value:
         Every view of an array holds a reference to it, so reference counts answer this for the tape, for
         other Tensors and for the user's ndarrays alike. Two references are the holder's and the call's.
         """
-        if getrefcount(self.data) > 2 or isinstance(self.data, Spec):
+        if getrefcount(self.data) > 2:
             return False
         data = self.data
+        if isinstance(data, Spec):
+            return data.owns_data()
         if data.base is not None and not (
             type(data.base) is type(data) and data.base.base is None and getrefcount(data.base) == 2
         ):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.backward import Seed, backpropagate
+from tensorlite.autograd.backward import Seed, backpropagate, is_recording
+from tensorlite.autograd.batches import Batch
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import TAPED, UNTAPED, current
@@ -138,10 +139,10 @@ def seed_for(output: Value, gradient: Any, caller: str) -> Value:
 
 def as_gradient(value: Value) -> Value:
     """Return a cotangent laid out like an ordinary array, where it is a broadcast or some other view."""
-    data = value.data
-    if type(data) is Spec or current().recorder is not None:
+    whole: Any = value.data if type(value.data) is Batch else value
+    if isinstance(whole.data, Spec) or is_recording():
         return copy(value, order="C")
-    return value if data.flags.c_contiguous and value.memory == PRIVATE else copy(value, order="C")
+    return value if whole.data.flags.c_contiguous and whole.memory == PRIVATE else copy(value, order="C")
 
 
 def backward(

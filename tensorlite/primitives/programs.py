@@ -20,6 +20,9 @@ class Routine(Protocol):
     def __call__(self, xp: Any, *operands: Any) -> Sequence[Any]:
         """Run as `xp.call`, or under a recorder one operation at a time."""
 
+    def on_batch(self, size: Any, batched: Sequence[bool], inputs: Sequence[Any]) -> Sequence[Any]:
+        """Run as a batching rule does."""
+
     def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Routine:
         """Return the routine from the inputs and the `seeded` results' cotangents to the `wanted` inputs'.
 
@@ -47,7 +50,7 @@ call = Primitive(
     "*inputs",
     infer=lambda *inputs, routine: [Spec(result.shape, result.dtype) for result in routine.results],
     vjp=_call_vjp,
-    batch="it is never recorded: a recorder sees the routine's own operations",
+    batch=lambda size, batched, *inputs, routine: routine.on_batch(size, batched, inputs),
     support=Support.SELECTS,
     multiple=True,
     fallible=True,

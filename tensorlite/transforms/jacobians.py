@@ -4,49 +4,65 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.backward import any_nan, can_look
 from tensorlite.core.dtypes import is_inexact
-from tensorlite.core.modes import current
 from tensorlite.core.nests import unflatten
+from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.memory import value_of
-from tensorlite.handle.tensor import Tensor, wrap, wrap_array
-from tensorlite.ops.creation import arange
-from tensorlite.ops.shapes import moveaxis
+from tensorlite.handle.convert import as_value
+from tensorlite.handle.tensor import wrap_array
+from tensorlite.primitives.pointwise import cast, equal
+from tensorlite.primitives.shapes import copy, iota, permute, reshape, subscript, with_batch
 from tensorlite.transforms.boundary import named_after, returned
 from tensorlite.transforms.differentiate import Argnums, Function, linearize_at
 from tensorlite.transforms.linearize import Segment, filled
-from tensorlite.transforms.vectorize import vmap
+from tensorlite.transforms.mapping import Mapper
+
+_INDEX = np.dtype(np.intp)
 
 
-def _along_basis(segment: Segment, like: Sequence[Value], arrange: Callable[[Any], Any] = list) -> list[list[Tensor]]:
+def _along_basis(segment: Segment, like: Sequence[Value], arrange: Callable[[Any], Any] = list) -> list[list[Value]]:
     """Pull every unit vector of the space of `like` along a segment.
 
     Entry `[i][j]` has the shape of `like[i]` and then that of the `j`th gradient.
     """
     edges = list(accumulate((math.prod(value.shape) for value in like), initial=0))
-    positions = arange(edges[-1], device=like[0].device)[:, None]
-    spans = list(zip(like, edges, edges[1:], strict=False))
+    size, spans = edges[-1], [slice(start, stop) for start, stop in pairwise(edges)]
+    positions = iota(as_value(0, _INDEX, like[0].device), size=size)
+    column = reshape(positions, shape=(size, 1))
+
+    def part(x: Value, span: slice) -> Value:
+        return subscript(x, index=(span,)) if len(spans) > 1 else x
+
     basis = [
-        (positions == positions[start:stop, 0]).astype(x.dtype).reshape(edges[-1], *x.shape) for x, start, stop in spans
+        _reshaped(cast(equal(column, part(positions, span)), dtype=x.dtype), (size, *x.shape))
+        for x, span in zip(like, spans, strict=True)
+    ]
+    with Mapper(size, like[0].device) as mapper:
+        seeds = [mapper.example(unit) if is_inexact(unit.dtype) else None for unit in basis]
+        # A unit vector is its own mask: its zeros leave elements out, whatever slopes those have.
+        found = arrange(segment.pull(seeds, seeds)[0])
+    images = [
+        mapper.outside(g) if mapper.is_mapped(g) else copy(with_batch(mapper.outside(g), False, size), order="C")
+        for g in found
+    ]
+    return [
+        [_reshaped(part(image, span), x.shape + image.shape[1:]) for image in images]
+        for x, span in zip(like, spans, strict=True)
     ]
 
-    def image(units: list[Tensor], masking: bool) -> list[Tensor]:
-        seeds = [value_of(unit) if is_inexact(unit.dtype) else None for unit in units]
-        # A unit vector is its own mask: its zeros leave elements out, whatever slopes those have.
-        return [wrap(value) for value in arrange(segment.pull(seeds, seeds, masking=masking)[0])]
 
-    hopeful = can_look() and not (segment.escapes and current().taping)
-    with np.errstate(all="ignore"):
-        images = vmap(image, (0, None))(basis, not hopeful)
-        if hopeful and any_nan(map(value_of, images)):
-            images = vmap(image, (0, None))(basis, True)
-    return [[each[start:stop].reshape(x.shape + each.shape[1:]) for each in images] for x, start, stop in spans]
+def _reshaped(x: Value, shape: tuple[Any, ...]) -> Value:
+    return x if same(x.shape, shape) else reshape(x, shape=shape)
+
+
+def _to_back(block: Value, count: int) -> Value:
+    """Move the first `count` axes to the end."""
+    return permute(block, axes=(*range(count, block.ndim), *range(count)))
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -69,16 +85,13 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         count_in, count_out = (sum(math.prod(value.shape) for value in side) for side in (inputs, outputs))
         if complex_out or (not complex_in and isinstance(count_in + count_out, int) and count_in < count_out):
             columns = _along_basis(call.transposed(), inputs, call.tangents)
-            columns = [
-                [moveaxis(block, range(value.ndim), range(-value.ndim, 0)) for block in column]
-                for value, column in zip(inputs, columns, strict=True)
-            ]
-            rows = [list(row) for row in zip(*columns, strict=True)]
+            rows = [[*map(_to_back, row, [x.ndim for x in inputs])] for row in zip(*columns, strict=True)]
         elif len(outputs) == 1 and not outputs[0].ndim and is_inexact(outputs[0].dtype):
-            rows = [[wrap_array(gradient) for gradient in call.segment.pull([filled(1, outputs[0])])[0]]]
+            rows = [call.segment.pull([filled(1, outputs[0])])[0]]
         else:
             rows = _along_basis(call.segment, outputs)
-        blocks = unflatten(call.result_structure, [unflatten(call.input_structure, row) for row in rows])
+        nests = [unflatten(call.input_structure, map(wrap_array, row)) for row in rows]
+        blocks = unflatten(call.result_structure, nests)
         return returned((blocks, call.aux) if has_aux else blocks, args, kwargs)
 
     return matrix

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.batching import replay_batched
 from tensorlite.autograd.steps import conjugated
 from tensorlite.core.device import Device, Executable
 from tensorlite.core.device import device as find_device
@@ -18,7 +19,7 @@ from tensorlite.core.program import Program, Var
 from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import prune, record, specialize
-from tensorlite.primitives.shapes import detach
+from tensorlite.primitives.shapes import detach, with_batch
 from tensorlite.transforms.linearize import Segment, filled, watch
 
 _MOST_LAYOUTS = 16
@@ -58,6 +59,9 @@ class Routine:
         if xp is not PRIMITIVES or (current().recorder is None and self.device and operands and self.results):
             return xp.call(*operands, routine=self)
         return replay(self.program, operands)
+
+    def on_batch(self, size: Any, batched: Sequence[bool], inputs: Sequence[Value]) -> list[Value]:
+        return [with_batch(*pair, size) for pair in replay_batched(self.program, inputs, batched, size)]
 
     def run(self, *arrays: Any) -> Sequence[Any]:
         device = self.device

@@ -107,3 +107,41 @@ def test_vmap_refuses_to_write_a_mapped_value_outside():
         tl.vmap(lambda x: total.__iadd__(x))(np.ones((3, 1)))
     tl.vmap(lambda x: x + calls.__iadd__(1))(np.ones(3))
     assert (total.tolist(), calls.tolist()) == ([0], [1])
+
+
+def test_per_example_gradients_are_off_the_tape_unless_something_outside_needs_one():
+    w, xs = tl.ones(2), tl.ones((3, 2))
+    each = tl.vmap(tl.grad(lambda w, x: (tl.exp(w) * x**2).sum()), (None, 0))
+    assert not each(w, xs).requires_grad
+    each(w, xs.requires_grad_()).sum().backward()
+    assert np.allclose(xs.grad, 2 * np.e)
+
+
+def test_an_error_under_vmap_speaks_of_one_example():
+    with pytest.raises(ValueError, match=r"\(2,\) \(3,\)"):
+        tl.vmap(lambda x: x + tl.ones(3))(tl.ones((5, 2)))
+
+
+def test_a_tensor_that_leaks_out_of_vmap_cannot_be_used():
+    leaked = []
+    tl.vmap(lambda x: leaked.append(x * 2))(tl.ones(3))
+    for use in (lambda x: x * 2, tl.sin, lambda x: tl.vmap(lambda y: x * y)(tl.ones(3))):
+        with pytest.raises(tl.TraceError):
+            use(leaked[0])
+
+
+def test_writes_under_vmap_spare_the_argument_and_earlier_results():
+    def f(x):
+        x[0] = 5
+        before = x.copy()
+        kept = x[1:] * 1
+        x[1] = 6
+        x.T.reshape(-1)[0] = 7  # This reshape is a copy.
+        x.reshape(-1)[1] = 8
+        return before, kept, x
+
+    xs = np.arange(12.0).reshape(2, 3, 2)
+    given = tl.tensor(xs)
+    for found, expected in zip(tl.vmap(f)(given), zip(*map(f, xs.copy()), strict=True), strict=True):
+        assert found.tolist() == np.stack(expected).tolist()
+    assert given.tolist() == xs.tolist()

@@ -1,0 +1,142 @@
+"""An array that looks like one example and holds a whole batch, and the namespace that rules use on such arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+from tensorlite.core.device import Device
+from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.errors import TraceError
+from tensorlite.core.layout import Layout
+from tensorlite.core.modes import current, using
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
+from tensorlite.primitives import pointwise
+from tensorlite.primitives.shapes import LIFTS
+
+_ALONE = using(taping=False, recorder=None)
+_new = object.__new__
+
+
+def _operator(name: str, reflected: bool = False) -> Any:
+    primitive = getattr(pointwise, name)
+    if reflected:
+        return lambda self, other: on_arrays(primitive, self.device, other, self)
+    return lambda self, *other: on_arrays(primitive, self.device, self, *other)
+
+
+class Batch(Spec):
+    """The Spec of an example, with the fields of the Value outside the `vmap` that has them all on its first axis.
+
+    `scope` is that of the `vmap`.
+    """
+
+    __slots__ = ("data", "device", "memory", "node", "scope", "var")
+    __array_ufunc__ = None
+
+    def __init__(self, whole: Value, scope: Any) -> None:
+        data = self.data = whole.data
+        self.shape, self.dtype, self.scope = data.shape[1:], data.dtype, scope
+        self.device, self.node, self.var, self.memory = whole.device, whole.node, whole.var, whole.memory
+
+    @property
+    def whole(self) -> Value:
+        return Value(self.data, self.device, self.node, self.var, self.memory)
+
+    @property
+    def layout(self) -> Layout:  # type: ignore[override]
+        """How an example would lie if the other examples left no gaps in it."""
+        (count, *shape), (step, *strides), _ = layout_of(self.data)
+        gapped = abs(step * count) or float("inf")
+        return Layout(tuple(shape), tuple([each // count if abs(each) >= gapped else each for each in strides]))
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple([stride * self.dtype.itemsize for stride in self.layout.strides])
+
+    @property
+    def mT(self) -> Batch:
+        rank = self.ndim
+        return on_arrays(PRIMITIVES.permute, self.device, self, axes=(*range(rank - 2), rank - 1, rank - 2))
+
+    def owns_data(self) -> bool:
+        return not self.memory and Value.owns_data(self)  # type: ignore[arg-type]
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__ = _operator("negative")
+
+
+def by_rule(primitive: Primitive, size: Any, flags: Sequence[bool], operands: Sequence[Any], params: Any) -> Any:
+    """Run a primitive on Values, of which those flagged have a leading batch axis."""
+    if isinstance(primitive.batch, str):
+        raise NotImplementedError(f"vmap cannot batch {primitive}: {primitive.batch}")
+    return primitive.batch(size, flags, *operands, **params)
+
+
+def on_arrays(primitive: Primitive, device: Device, /, *arrays: Any, **params: Any) -> Any:
+    """Run a primitive on raw arrays and on Batches of the present `vmap`, unseen by the tape and any recorder."""
+    scope = current().recorder.scope
+    raw, rank, least, first = [], 0, None, None
+    for x in arrays:
+        if type(x) is Batch:
+            if x.scope is not scope:
+                raise TraceError(f"{primitive} got a Tensor that was made inside `vmap` and not returned from it")
+            first, ndim = x, len(x.shape)
+            least = ndim if least is None or ndim < least else least
+            raw.append(x.data)
+        else:
+            ndim = getattr(x, "ndim", 0)
+            raw.append(x)
+        rank = ndim if ndim > rank else rank
+    kernel = device.kernels[primitive]
+    if first is None:
+        return kernel(*raw, **params)
+    # The commonest cases need neither a rule nor Values.
+    result = _new(Batch)
+    result.memory = 0
+    if primitive.pointwise:
+        if least != rank:
+            raw = [_with_rank(device, x.data, rank) if type(x) is Batch else x for x in arrays]
+        data = kernel(*raw, **params)
+    elif primitive in LIFTS:
+        data, result.memory = kernel(raw[0], **LIFTS[primitive](raw[0].shape[0], **params)), first.memory
+    else:
+        values = [x if type(x) in NUMBERS else Value(x, device) for x in raw]
+        with _ALONE:
+            found = by_rule(primitive, first.data.shape[0], [type(x) is Batch for x in arrays], values, params)
+        return tuple([Batch(part, scope) for part in found]) if primitive.multiple else Batch(found, scope)
+    result.data, result.shape, result.dtype, result.device, result.scope = (
+        data,
+        data.shape[1:],
+        data.dtype,
+        device,
+        scope,
+    )
+    result.node = result.var = None
+    return result
+
+
+def _with_rank(device: Device, whole: Any, rank: int) -> Any:
+    """Put axes of length 1 after the batch axis, so that it stays in front when broadcast."""
+    return device.namespace.subscript(whole, index=(slice(None), *(None,) * (rank + 1 - whole.ndim)))
+
+
+class _Namespace:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, partial(on_arrays, getattr(PRIMITIVES, name), self._device))
+
+
+namespace_of = cache(_Namespace)
+"""Returns the `xp` of rules that run on a device's raw arrays and on Batches of those."""

@@ -1,0 +1,146 @@
+"""The recorder of `vmap`, which keeps no program: it runs each operation at once, on the whole batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd.batches import Batch, by_rule, on_arrays
+from tensorlite.core.device import Device
+from tensorlite.core.modes import current, using
+from tensorlite.core.primitive import Primitive
+from tensorlite.core.program import Origin
+from tensorlite.core.tape import IDENTITY, Node, new_node
+from tensorlite.core.value import SHARED, Value
+from tensorlite.core.watching import watching
+from tensorlite.handle.convert import as_value
+from tensorlite.handle.journal import Journal
+from tensorlite.primitives.shapes import LIFTS, iota
+
+
+class _Link:
+    """Stands for the Var of a value made inside, and holds its node and its Var outside, unless it is a Batch."""
+
+    __slots__ = ("node", "scope", "var", "varies")
+
+    def __init__(self, scope: Any, varies: bool, node: Any = None, var: Any = None) -> None:
+        self.scope, self.varies, self.node, self.var = scope, varies, node, var
+
+
+class Mapper(Journal):
+    """Inside, Values have the shape of one example, and their nodes serve derivatives that are taken there.
+
+    Each operation also has a node and a Var outside, where the tape and any recorder see it on the whole batch.
+    """
+
+    maps = True
+
+    def __init__(self, size: Any, device: Device) -> None:
+        super().__init__(repeats=True)
+        self.size, self.device = size, device
+        self.can_branch = self.outer is None or self.outer.can_branch
+        self._listener: Any = self.outer or watching()
+        self.taping = current().taping
+        self._outside = using(recorder=self.outer, taping=False), using(recorder=self.outer, taping=self.taping)
+        self._steady: Any = _Link(self.scope, False)
+        self._mapped: Any = _Link(self.scope, True)
+
+    def example(self, batch: Value) -> Value:
+        """Return one element of a batch, which needs a gradient if the batch does."""
+        data = Batch(batch, self.scope)
+        return Value(data, batch.device, batch.node and new_node(data, batch.device), self._mapped)
+
+    def example_numbers(self) -> list[Value]:
+        with self._outside[False]:
+            numbers = iota(as_value(0, np.dtype(np.int64), self.device), size=self.size)
+        return [*super().example_numbers(), self.example(numbers)]
+
+    def is_mapped(self, value: Any) -> bool:
+        return type(value) is Value and type(value.data) is Batch and value.data.scope is self.scope
+
+    def owns(self, value: Any) -> bool:
+        return super().owns(value) or self.is_mapped(value)
+
+    def outside(self, value: Value) -> Value:
+        """Return what a Value is outside: the whole batch, if it is mapped."""
+        data, link, node = value.data, value.var, value.node
+        if type(data) is Batch and data.scope is self.scope:
+            return data.whole
+        if type(link) is _Link and link.scope is self.scope:
+            return Value(data, value.device, link.node, link.var, value.memory)
+        while node is not None and node.rank < self.first_rank and node.owner is None:
+            if node.derivative is not IDENTITY and node.parents:
+                break
+            node = node.parents[0] if node.parents else None  # A transform inside has watched it.
+        return value if node is value.node else value.with_node(node)
+
+    def record(
+        self, primitive: Primitive, operands: Sequence[Any], arrays: list[Any], params: Any, device: Device, taped: bool
+    ) -> Any:
+        taped = taped and self.taping
+        is_simple = primitive.pointwise or (primitive in LIFTS and type(arrays[0]) is Batch)
+        if self.outer is None and is_simple and not (taped and self._flows_outside(operands)):
+            try:
+                data = on_arrays(primitive, device, *arrays, **params)
+                return Value(data, device, None, self._mapped if type(data) is Batch else self._steady)
+            except (ArithmeticError, LookupError, TypeError, ValueError):
+                pass  # The long way words the error.
+        flags = [type(x) is Batch and x.scope is self.scope for x in arrays]
+        values = [self.outside(x) if type(x) is Value else x for x in operands]
+        if "donate" in params and not self.owns(operands[0]):
+            del params["donate"]
+        if not any(flags):
+            with self._outside[taped]:
+                result = primitive(*values, **params)
+            if primitive.multiple:
+                return tuple(map(self._steady_value, result))
+            return self._steady_value(result, primitive.view is not None and not self.owns(operands[0]))
+        try:
+            with self._outside[taped]:
+                result = by_rule(primitive, self.size, flags, values, params)
+        except (IndexError, ValueError):
+            params.pop("donate", None)
+            primitive.infer(*arrays, **params)  # An error in the shapes of one example says more.
+            raise
+        if primitive.multiple:
+            return tuple([Value(Batch(part, self.scope), part.device, None, self._mapped) for part in result])
+        return Value(Batch(result, self.scope), result.device, None, self._mapped)
+
+    def _flows_outside(self, operands: Sequence[Any]) -> bool:
+        for x in operands:
+            if type(x) is not Value or x.var is self._steady:
+                continue
+            if x.data.node if type(x.data) is Batch else (x.node or x.var) and self.outside(x).node:
+                return True
+        return False
+
+    def _steady_value(self, value: Value, is_foreign_view: bool = False) -> Value:
+        """Bring in a result that is the same for all examples."""
+        if is_foreign_view and value.memory == SHARED and value.node is None:
+            return value  # A write through it is still a write into an ndarray.
+        varies = value.var is not None and value.var.varies
+        link: Any = _Link(self.scope, varies, value.node, value.var) if value.node or value.var else self._steady
+        return Value(value.data, value.device, None, link, value.memory)
+
+    def leave(self) -> AbstractContextManager[Any]:
+        """Return a block in which the tape is off, and the recorder is the one outside."""
+        return self._outside[False]
+
+    def backward(self) -> AbstractContextManager[Any]:
+        return self.outer.backward() if self.outer else nullcontext()
+
+    def pulling(self, node: Node) -> None:
+        if self._listener:
+            self._listener.pulling(node)
+
+    @property
+    def replayed(self) -> Origin | None:
+        return self._listener and self._listener.replayed
+
+    @replayed.setter
+    def replayed(self, origin: Origin | None) -> None:
+        if self._listener:
+            self._listener.replayed = origin
