@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.core.floats import Float
 from tensorlite.core.sizes import Size
 
 DType = np.dtype[Any]
 
-NUMBERS = frozenset({bool, int, float, complex, Size})
+NUMBERS = frozenset({bool, int, float, complex, Size, Float})
 """Operand types that stay as they are, and so are weak under NumPy 2's promotion."""
 
 
@@ -45,9 +46,11 @@ def dtype_of(operand: Any) -> Any:
     kind = type(operand)
     if kind not in NUMBERS:
         return operand.dtype
-    return np.dtype(bool) if kind is bool else operand.kind if kind is Size else kind
+    return np.dtype(bool) if kind is bool else operand.kind if kind in (Size, Float) else kind
 
 
 def result_type(*operands: Any) -> DType:
     """Return the dtype that arrays and weak Python numbers promote to."""
-    return np.result_type(*(x.kind() if type(x) is Size else x if type(x) in NUMBERS else x.dtype for x in operands))
+    return np.result_type(
+        *(x.kind() if type(x) in (Size, Float) else x if type(x) in NUMBERS else x.dtype for x in operands)
+    )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tensorlite.core.errors import TraceError
+from tensorlite.core.floats import Float
 from tensorlite.core.modes import using
 from tensorlite.core.recorder import Recorder
 from tensorlite.core.tape import next_rank
@@ -54,6 +55,15 @@ class Journal(Recorder):
                 view._value = None  # What it cached may mean nothing outside this recording.
         if error_type is not None and issubclass(error_type, Exception):
             self.undo()
+
+    def record(self, primitive: Any, operands: Any, arrays: Any, params: Any, device: Any, taped: bool) -> Any:
+        if params:
+            params.update({name: float(x) for name, x in params.items() if type(x) is Float})
+        if Float in map(type, operands):
+            book = next(x.book for x in operands if type(x) is Float)
+            operands = book.operands(primitive, operands, params, device)
+            arrays = [x.data if type(x) is Value else x for x in operands]
+        return super().record(primitive, operands, arrays, params, device, taped)
 
     def capture(self, tensor: Handle) -> None:
         """Tell of a Tensor that the library itself keeps, which the function reaches without naming it."""

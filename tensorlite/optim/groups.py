@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, MutableMapping
 from numbers import Real
 from typing import Any
@@ -47,7 +46,7 @@ class Group(MutableMapping[str, Any]):
         entry = self._entries.get(name)
         parts = value if isinstance(value, tuple | list) else [value]
         if entry is not None and parts and all(isinstance(part, float | np.floating) for part in parts):
-            if any(map(math.isnan, parts)):
+            if any(part != part for part in parts):
                 raise ValueError(f"{name} cannot be set to {value}")
             if type(entry) is not _Dial or entry.shape != np.shape(value):
                 entry = _dial(value, self._device())

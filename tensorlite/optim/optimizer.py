@@ -117,6 +117,13 @@ class Optimizer:
                     state[name] = held.to(device).to(wanted)
         return state
 
+    def _settle_for_jit(self) -> None:
+        """Do ahead of a recording what `step` would do to the state after an unfreeze, a move or a cast."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param.requires_grad:
+                    self._state(param, group)
+
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the state and the settings, in which each parameter is known by its position."""
         params = [param for group in self.param_groups for param in group["params"]]

@@ -258,10 +258,10 @@ def test_state_that_is_set_up_once_compiles_afterwards(native_calls):
 
 
 def test_endless_retracing_stops_with_a_warning_and_right_results():
-    compiled = tl.jit(lambda x, rate: x * rate)
-    with pytest.warns(tl.EagerFallbackWarning, match="pass what changes as a Tensor"):
+    compiled = tl.jit(lambda x, rate: x * math.sqrt(rate))
+    with pytest.warns(tl.EagerFallbackWarning, match="takes its value; pass what changes as a Tensor"):
         results = [compiled(tl.tensor(1.0), rate / 8) for rate in range(40)]
-    assert results == [rate / 8 for rate in range(40)]
+    assert results == [math.sqrt(rate / 8) for rate in range(40)]
 
 
 def test_a_profiler_keeps_its_hook():

@@ -21,6 +21,8 @@ class Mention(NamedTuple):
     """"global", "free" or "import"."""
     name: str
     attributes: tuple[str, ...]
+    called: bool = False
+    """It is called there and then, as opposed to being passed on."""
 
 
 class Names(NamedTuple):
@@ -29,6 +31,10 @@ class Names(NamedTuple):
     attributes: dict[str, int]
     matches_classes: bool
     """A class pattern reads attributes that the code does not name."""
+
+
+def _starts_call(load: dis.Instruction) -> bool:
+    return load.opname == "LOAD_METHOD" or "NULL" in load.argrepr.replace(load.argval, "", 1)
 
 
 @lru_cache(maxsize=1024)
@@ -48,7 +54,10 @@ def names_in(code: CodeType, first_line: int) -> Names:
             while instructions[end].opname in _READS_ATTRIBUTE:
                 end += 1
             path = tuple(each.argval for each in instructions[position + 1 : end])
-            mentions.setdefault(Mention("global" if name in _GLOBAL else "free", instruction.argval, path), line)
+            called = _starts_call(instruction) or _starts_call(instructions[end - 1])
+            mentions.setdefault(
+                Mention("global" if name in _GLOBAL else "free", instruction.argval, path, called), line
+            )
     return Names(mentions, attributes, any(each.opname == "MATCH_CLASS" for each in instructions))
 
 

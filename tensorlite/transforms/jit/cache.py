@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import threading
 import types
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -20,24 +22,30 @@ from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import View
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
-from tensorlite.transforms.jit.guards import Place, key_of
-from tensorlite.transforms.jit.trace import MISS
+from tensorlite.transforms.jit import explaining
+from tensorlite.transforms.jit.entry import Entry
+from tensorlite.transforms.jit.guards import Place, alike, form_of
+from tensorlite.transforms.jit.trace import FAILED_CHECK, Miss
 from tensorlite.transforms.jit.tracing import trace_call
 
 MOST_TRACES = 64
 MOST_MISSES = 16
-_ONLY_TENSORS = frozenset({Tensor})
+MOST_FLOATS = 32
+_NO_TRACE = Miss("no trace had arguments of these kinds and shapes, in this mode")
 
 _tracing = threading.Lock()
 """One trace at a time, since each marks the Tensors that it captures."""
+
+_clock = count(1).__next__
 
 
 def jit(f: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
     """Return a function that does what `f` does, as one native call.
 
     The first call is recorded and compiled. That code serves for as long as everything that `f` can reach
-    is as it was, apart from the values in Tensors. A function whose effects cannot be checked runs
-    eagerly, with one `EagerFallbackWarning`, or with `strict` raises `TraceError`.
+    is as it was, apart from the values in Tensors and in float arguments. A function whose effects cannot be checked
+    runs eagerly, with one `EagerFallbackWarning`, or with `strict` raises `TraceError`. The result's `explain()`
+    tells what has happened so far.
     """
     if f is not None and not callable(f):
         raise TypeError(f"jit needs a function, not {type(f).__name__}")
@@ -49,17 +57,18 @@ def _is_array(leaf: Any) -> bool:
 
 
 def _key(leaf: Any) -> Any:
-    if not isinstance(leaf, Tensor):
-        return key_of(leaf)
-    memory = leaf._memory
-    shape = (leaf._value or leaf._refresh()).data.shape
-    if type(memory) is View:
-        return type(leaf), shape, memory.cut, memory.writeable
-    return type(leaf), shape, memory is None and not shape
+    """Return enough of an argument to tell most traces apart. Each checks the rest itself."""
+    if isinstance(leaf, Tensor):
+        return type(leaf), (leaf._value or leaf._refresh()).data.shape, form_of(leaf)
+    return (type(leaf), leaf) if type(leaf) in (int, bool, str) else type(leaf)
 
 
 def _is_power_of_two(count: int) -> bool:
     return not count & (count - 1)
+
+
+def _no_trace(leaves: Sequence[Any]) -> Any:
+    return _NO_TRACE
 
 
 class Compiled:
@@ -69,11 +78,13 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._strict = strict
-        self._traces: dict[Any, list[Any]] = {}
+        self._entries: dict[Any, list[Entry]] = {}
+        self._latest: Callable[[Sequence[Any]], Any] = _no_trace
+        """The way into the trace that the last call used, if that call had plain positional arguments."""
         self._misses = 0
         """Calls since the last one that ran compiled."""
         self._refusals: Counter[Any] = Counter()
-        self._warned = False
+        self._history = explaining.History()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -87,88 +98,135 @@ class Compiled:
     def _reachable(self) -> list[Any]:
         return [self._function]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def explain(self) -> str:
+        """Return a text on the traces that are kept, their kernels, and the reason for each trace and eager call."""
+        return self._history.text(name_of(self._function), self._kept())
+
+    def _kept(self) -> list[Entry]:
+        return [entry for entries in list(self._entries.values()) for entry in entries]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            return self._dispatch(args, kwargs, None, _NO_TRACE)
+        run = self._latest
+        result = run(args)
+        return result if type(result) is not Miss else self._dispatch(args, kwargs, run, result)
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: Any, outcome: Miss) -> Any:
         mode = current()
         if mode.recorder is not None:
             return self._function(*args, **kwargs)
         original = (args, kwargs) if kwargs else args
-        leaves: Any = args
-        tensors: Any = args
-        given, structure, returns_numpy = leaves, None, False
-        if kwargs or not _ONLY_TENSORS.issuperset(map(type, args)):  # The usual call needs no taking apart.
-            given, structure = flatten(original)
-            leaves = [wrap_like(as_value(leaf), leaf) if _is_array(leaf) else leaf for leaf in given]
-            tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-            returns_numpy = bool(tensors) and not has_tensor(given)
+        given, structure = flatten(original)
+        leaves = [wrap_like(as_value(leaf), leaf) if _is_array(leaf) else leaf for leaf in given]
+        converted = not all(map(operator.is_, leaves, given))
+        plain = not converted and len(leaves) == len(args) and all(map(operator.is_, leaves, args)) and not kwargs
         key = structure, bool(kwargs), mode.taping, mode.device, mode.autocast, *map(_key, leaves)
 
-        for trace in self._traces.get(key, ()):
-            if (result := trace(*tensors)) is not MISS:
-                self._misses = 0
+        misses = []
+        for entry in self._entries.get(key, ()):
+            result = outcome if plain and entry.run is tried else entry.run(leaves)
+            if type(result) is not Miss:
+                self._misses, entry.last_used = 0, _clock()
+                self._latest = entry.run if plain else _no_trace
                 break
+            misses.append((entry, result))
         else:
-            nest = unflatten(structure, leaves) if any(map(_is_array, given)) else original
+            self._latest = _no_trace
+            nest = unflatten(structure, leaves) if converted else original
             try:
-                result = self._miss(key, nest if kwargs else (nest, {}), list(leaves))
+                result = self._miss(key, nest if kwargs else (nest, {}), leaves, misses)
             finally:
                 _copy_changes(nest, original, dict(zip(map(id, leaves), given, strict=True)))
-        return to_numpy(result) if returns_numpy else result
+        return to_numpy(result) if converted and not has_tensor(given) else result
 
-    def _miss(self, key: Any, call: tuple[Any, Any], leaves: list[Any]) -> Any:
-        """Trace, or run eagerly. After setbacks, tracing is tried ever more rarely, in case their cause has gone."""
-        if _tracing.locked():
+    def _miss(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:
+        if _tracing.locked() or not self._is_worth_tracing(key) or not _tracing.acquire(blocking=False):
+            self._history.eager_calls += 1
             return self._function(*call[0], **call[1])
-        self._misses += 1
+        try:
+            return self._trace(key, call, leaves, misses)
+        finally:
+            _tracing.release()
+
+    def _is_worth_tracing(self, key: Any) -> bool:
+        """After setbacks, tracing is tried ever more rarely, in case their cause has gone."""
+        history = self._history
         if key in self._refusals:
             self._refusals[key] += 1
             worthwhile = self._strict or _is_power_of_two(self._refusals[key])
         else:
-            worthwhile = self._misses <= MOST_MISSES or _is_power_of_two(self._misses)
+            self._misses += 1
+            worthwhile = self._misses <= MOST_MISSES and history.unpaid(self._kept()) < MOST_TRACES
             if not worthwhile:
-                self._fall_back((
-                    f"{MOST_MISSES} calls in a row differed from all before in a shape, a Python value or an ndarray; "
-                    "pass what changes as a Tensor",
-                    user_line(),
-                ))  # fmt: skip
+                remedy = "pass what changes as a Tensor, and pad what grows to a few fixed sizes"
+                self._fall_back(
+                    (f"it keeps needing new traces, lately because {history.reason}; {remedy}", user_line())
+                )
+                history.denials += 1
+                worthwhile = history.denials >= MOST_MISSES and _is_power_of_two(history.denials)
         if worthwhile and sys.getprofile() is not None:
             self._fall_back(
                 ("a profiler holds the hook that tracing needs; call it once before profiling", user_line())
             )
-        elif worthwhile and _tracing.acquire(blocking=False):
-            try:
-                return self._trace(key, call, leaves)
-            finally:
-                _tracing.release()
-        return self._function(*call[0], **call[1])
+            return False
+        return worthwhile
 
-    def _trace(self, key: Any, call: tuple[Any, Any], leaves: list[Any]) -> Any:
+    def _trace(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:
         def refuse(objection: Place) -> None:
             if len(self._refusals) > MOST_TRACES:
                 self._refusals.clear()
             self._refusals[key] = self._refusals[key] or 1
             self._fall_back(objection)
+            self._history.eager_calls += 1
 
-        result, trace = trace_call(self._function, call, leaves, refuse)
-        if trace is not None:
-            # The recorded call was undone and runs again compiled, so that no result depends on which call came first.
-            if (result := trace(*(leaf for leaf in leaves if isinstance(leaf, Tensor)))) is MISS:
-                result = self._function(*call[0], **call[1])  # Rounding has changed the outcome of a branch.
-            self._refusals.pop(key, None)
-            self._traces[key] = [trace, *self._traces.pop(key, ())]
-            if sum(map(len, self._traces.values())) > MOST_TRACES:
-                oldest = next(iter(self._traces))
-                self._traces[oldest] = self._traces[oldest][:-1]
-                if not self._traces[oldest]:
-                    del self._traces[oldest]
+        reasons, views = [], set()
+        for entry, miss in sorted(misses, key=lambda pair: (pair[1] is not FAILED_CHECK, -pair[0].last_used)):
+            changes = entry.changes(leaves)
+            result = entry.run(leaves) if entry.loosen(changes) else miss
+            if type(result) is not Miss:
+                self._misses = 0
+                return result
+            reasons.append(explaining.why(entry, result, changes))
+            views |= {id(new) for _, _, new in changes if isinstance(new, Tensor) and type(new._memory) is View}
+
+        result, made = trace_call(self._function, call, leaves, refuse, views, self._changing_floats(leaves))
+        if made is None:
+            return result
+        self._refusals.pop(key, None)
+        self._keep(key, made)
+        self._history.note_trace(made, reasons[0] if reasons else _NO_TRACE.reason, leaves)
+        # The recorded call was undone and runs again compiled, so that no result depends on which call came first.
+        if type(result := made.run(leaves)) is Miss:
+            self._history.eager_calls += 1
+            return self._function(*call[0], **call[1])  # Rounding has changed the outcome of a branch.
         return result
+
+    def _changing_floats(self, leaves: list[Any]) -> list[int]:
+        """Return the positions of the float arguments that have had other values before."""
+        floats = [at for at, leaf in enumerate(leaves) if type(leaf) is float]
+        changing = set()
+        for entry in self._kept():
+            known = [at for at in floats if type(entry.others.get(at)) is float]
+            changing.update(entry.floats.arguments, (at for at in known if not alike(entry.others[at], leaves[at])))
+        return [at for at in floats if at in changing] if len(changing) <= MOST_FLOATS else []
+
+    def _keep(self, key: Any, made: Entry) -> None:
+        made.last_used = _clock()
+        self._entries[key] = [made, *self._entries.get(key, ())]
+        if len(kept := self._kept()) > MOST_TRACES:
+            oldest = min(kept, key=lambda entry: entry.last_used)
+            self._history.note_dropped(oldest)
+            rest = {key: [entry for entry in each if entry is not oldest] for key, each in self._entries.items()}
+            self._entries = {key: each for key, each in rest.items() if each}
 
     def _fall_back(self, objection: Place) -> None:
         reason, (file, line) = objection
-        name = name_of(self._function)
+        name, first = name_of(self._function), not self._history.fallbacks
+        self._history.note_fallback(f"{file}:{line}: {reason}")
         if self._strict:
             raise TraceError(f"{file}:{line}: jit cannot compile {name}: {reason}")
-        if not self._warned:
-            self._warned = True
+        if first:
             message = f"{file}:{line}: jit runs {name} eagerly: {reason}"
             warnings.warn_explicit(message, EagerFallbackWarning, file, line)
 

@@ -2,149 +2,244 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from sys import getrefcount
 from typing import Any
 
+from tensorlite.core.effects import Attempt, has_effects
+from tensorlite.core.modes import current
+from tensorlite.core.nests import Structure
 from tensorlite.core.tape import new_node
 from tensorlite.core.value import Value
-from tensorlite.handle.memory import Handle, View, drop_views
-from tensorlite.transforms.jit.recording import Flow, Reference, new_tensor, resolve
-from tensorlite.transforms.jit.source import Source
-from tensorlite.transforms.jit.trace import MISS, Trace, signature_of
+from tensorlite.handle.memory import View, drop_views
+from tensorlite.handle.tensor import Tensor, wrap, wrap_array
+from tensorlite.transforms.jit.floats import Floats
+from tensorlite.transforms.jit.guards import HELPERS, MISSING, Guards, alike, form_of
+from tensorlite.transforms.jit.recording import Flow, Reference, resolve
+from tensorlite.transforms.jit.source import Source, listed
+from tensorlite.transforms.jit.trace import FAILED_CHECK, Miss, Trace, signature_of
+
+_STATE = Miss("Python state has changed")
+_MODE_FIELDS = ("taping", "device", "autocast")
 
 
-def entry(trace: Trace, sources: list[Handle], argument_count: int, broken: Callable[[], Any]) -> Callable[..., Any]:
-    """Return that function, which takes the call's Tensor arguments. `sources` are those of the recorded call."""
-    writer = _Entry(trace, sources, argument_count, broken)
-    return writer.source.function(", ".join(writer.names[len(trace.recording.captured) :][:argument_count]))
+class Entry:
+    """A trace, with all that a call must have in common with the recorded one. It keeps no Tensor argument alive."""
+
+    def __init__(self, trace: Trace, leaves: Sequence[Any], tracer: Any) -> None:
+        self.trace = trace
+        self.guards: Guards = tracer.reach.guards
+        self.others: dict[int, Any] = tracer.others
+        """By position, the leaves that are neither Tensors nor floats taken as inputs."""
+        self.floats: Floats = tracer.floats
+        self.mode = [getattr(current(), field) for field in _MODE_FIELDS]
+        self.count = len(leaves)
+        self.tensors = [(at, type(leaf), form_of(leaf)) for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+        first = {id(source): at for at, source in reversed(list(enumerate(tracer.sources)))}
+        self.twins = [first[id(source)] for source in tracer.sources]
+        """For each source, the first that was the same Tensor."""
+        self.names = [tracer.names.get(id(source), "a .grad") for source in tracer.sources]
+        outputs = [(var.shape, var.dtype) for var in trace.recording.program.outputs]
+        self.outline = outputs, trace.recording.outputs, tracer.kinds_returned
+        """What two recordings of one call must agree in."""
+        self.last_used = 0
+        self.title = 0, ""
+
+    @cached_property
+    def run(self) -> Callable[[Sequence[Any]], Any]:
+        """The function from a call's leaves to its result, or to a Miss."""
+        run = _Writer(self).source.function("leaves")
+        return partial(_attempted, run) if has_effects(self.trace.recording.program) else run
+
+    def changes(self, leaves: Sequence[Any]) -> list[tuple[str, Any, Any]]:
+        """Return the name, the old object and the new for each difference in the Python state of a call."""
+        found = self.guards.changes({id(self.others): leaves})
+        return [(place[0], old, new) for place, old, new in found if old is MISSING or not alike(old, new)]
+
+    def loosen(self, changes: list[tuple[str, Any, Any]]) -> bool:
+        """If objects have only been replaced by their like, admit any such from now on. Say whether that is new."""
+        replaced = {id(old) for _, old, _ in changes} - self.guards.loose
+        if not replaced or not all(self.guards.can_loosen(old, new) for _, old, new in changes):
+            return False
+        self.guards.loose |= replaced
+        del self.run
+        return True
 
 
-def _inspect(values: Sequence[Value], trace: Trace) -> bool | None:
-    """Return None if the inputs do not fit, and else whether those that are written are arrays in their own right.
+def _attempted(run: Callable[[Sequence[Any]], Any], leaves: Sequence[Any]) -> Any:
+    """Keep a check that fails after an effect from making that effect happen twice."""
+    with Attempt() as attempt:
+        if type(result := run(leaves)) is Miss:
+            attempt.abandon()
+    return result
 
-    A Value never changes, so one that passes keeps the signature, and next time costs one comparison.
+
+def _admits(value: Value, expected: tuple[Any, ...], written: bool) -> bool:
+    """Say whether an input fits. A Value never changes, so it keeps the signature, and next time costs a comparison.
+
+    One that is written keeps it only if it is an array in its own right, which can be overwritten.
     """
-    plain = True
-    for number, (value, expected) in enumerate(zip(values, trace.signatures, strict=True)):
-        if value.signature is not expected:
-            if signature_of(value) != expected:
-                return None
-            if number in trace.twins and not (value.data.base is None and value.data.flags.writeable):
-                plain = False
-            else:
-                value.signature = expected
-    return plain
+    if signature_of(value) != expected:
+        return False
+    if not written or (value.data.base is None and value.data.flags.writeable):
+        value.signature = expected
+    return True
 
 
-def _listed(items: Iterable[str]) -> str:
-    return f"({''.join(f'{item}, ' for item in items)})"
+def _alone(variables: list[str], attributes: list[str]) -> str:
+    """Return the condition that each object has one holder, as `is_exclusive` asks, in a single call.
+
+    Besides its holder, each is referred to by the tuple, by the call, and by its variable if it is in one.
+    """
+    least = 4 * len(variables) + 3 * len(attributes)
+    return f"sum(map(getrefcount, {listed(variables + attributes)})) == {least}" if least else "True"
 
 
-class _Entry:
+class _Writer:
     """In the code, source or new Tensor `i` is `ti`, input `i`'s Value is `vi`, and new array `i` is `ri`."""
 
-    def __init__(self, trace: Trace, sources: list[Handle], argument_count: int, broken: Any) -> None:
-        self.trace = trace
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.trace = trace = entry.trace
         self.recording = recording = trace.recording
-        helpers = (_inspect, drop_views, getrefcount, new_node, new_tensor, resolve, Value)
-        self.source = Source(MISS=MISS, trace=trace, broken=broken, **{each.__name__: each for each in helpers})
-        self.names = [self.source(handle) for handle in recording.captured]
-        self.names += [f"t{position}" for position in range(len(self.names), len(sources))]
-        self.indent = ""
+        helpers = (_admits, drop_views, getrefcount, new_node, resolve, Value, wrap, wrap_array)
+        self.source = source = Source(trace=trace, **HELPERS, **{each.__name__: each for each in helpers})
+        self.names = [f"t{position}" for position in range(len(entry.twins))]
 
-        self.find_sources(sources, argument_count)
-        self.require(*self.aliasing(sources))
-        self.require(*(f"repr({self.names[at]}._memory.steps) == {self.source(repr(s))}" for at, s in recording.routes))
-        self.require("broken() is None")
-        values = [f"v{number}" for number in range(len(recording.inputs))]
-        for value, position in zip(values, recording.inputs, strict=True):
-            self.add(f"{value} = {self.names[position]}._value or {self.names[position]}._refresh()")
-        known = [f"{value}.signature is {self.source(s)}" for value, s in zip(values, trace.signatures, strict=True)]
-        self.add(f"plain = {' and '.join(known) or True} or _inspect({_listed(values)}, trace)")
-        self.require("plain is not None")
+        self.check_arguments()
+        source.variables[id(entry.others)] = "leaves"
+        entry.guards.write(source, _STATE)
+        self.names[: len(recording.captured)] = map(source, recording.captured)
+        self.find_sources()
+        for position, steps in recording.routes:
+            moved = Miss(f"{entry.names[position]} is another part of an array that is written or returned")
+            source.require(f"repr({self.names[position]}._memory.steps) == {source(repr(steps))}", moved)
+
+        source.add("plain = True")
+        values = [self.check_input(number) for number in range(len(recording.inputs))]
         if trace.in_place:
             state = [values[twin] for twin in trace.twins]
-            alone = self.alone(state, [f"{value}.data" for value in state])
-            roots = _listed(self.names[position] for position in recording.written)
-            self.add(f"if plain and ({alone} or not any(map(drop_views, {roots})) and {alone}):")
-            self.indent = "    "
-            self.run_in_place([f"{value}.data" for value in values + state])
-            self.indent = ""
-        self.add(f"del {_listed(values)}")
-        self.add(f"return trace.run_apart([{', '.join(self.names)}])")
+            alone = _alone(state, [f"{value}.data" for value in state])
+            roots = listed(self.names[position] for position in recording.written)
+            with source.block(f"if plain and ({alone} or not any(map(drop_views, {roots})) and {alone}):"):
+                self.run_in_place([f"{value}.data" for value in values + state])
+        source.add(f"del {listed(values)}", f"return trace.run_apart([{', '.join(self.names)}])")
 
-    def add(self, line: str) -> None:
-        self.source.lines.append(self.indent + line)
+    def check_arguments(self) -> None:
+        source, entry = self.source, self.entry
+        same = [f"mode.{field} is {source(then)}" for field, then in zip(_MODE_FIELDS, entry.mode, strict=True)]
+        source.add(f"mode = {source(current)}()")
+        source.require(" and ".join(["mode.recorder is None", *same]), Miss("no_grad, autocast or the device differs"))
+        other = Miss("the arguments are of other kinds")
+        source.require(f"len(leaves) == {entry.count}", other)
+        for name, (at, kind, form) in zip(self.names[len(self.recording.captured) :], entry.tensors, strict=False):
+            source.require(f"type({name} := leaves[{at}]) is {source(kind)}", other)
+            quick = f"{name}._memory is None and {name}._value.data.ndim or " * (form is False)
+            source.require(f"{quick}form_of({name}) == {source(form)}", other)
 
-    def require(self, *conditions: str) -> None:
-        for condition in conditions:
-            self.add(f"if not ({condition}): return MISS")
-
-    def find_sources(self, sources: list[Handle], argument_count: int) -> None:
+    def find_sources(self) -> None:
+        """Find the sources that follow the arguments, and check that the same ones are one and the same object."""
+        source, entry, names = self.source, self.entry, self.names
         first = len(self.recording.captured)
-        later = iter(self.names[first + argument_count :])
-        for position in range(first, first + argument_count):
-            if type(sources[position]._memory) is View:
-                self.add(f"{next(later)} = {self.names[position]}._memory.root")
+        later = iter(names[first + len(entry.tensors) :])
+        for name, (_, _, form) in zip(names[first:], entry.tensors, strict=False):
+            if type(form) is tuple:
+                source.add(f"{next(later)} = {name}._memory.root")
         for owner, present in self.recording.grads_read:
-            self.require(f"{self.names[owner]}._grad is {'not ' * present}None")
+            miss = Miss(f"the .grad of {entry.names[owner]} is {'now' if present else 'no longer'} None")
+            source.require(f"{names[owner]}._grad is {'not ' * present}None", miss)
             if present:
-                self.add(f"{next(later)} = {self.names[owner]}._grad")
+                source.add(f"{next(later)} = {names[owner]}._grad")
+                source.require(f"type({names[owner]}._grad._memory) is not {source(View)}", miss)
+        numbers = list(later)
+        entry.floats.write(source, numbers)
 
-    def aliasing(self, sources: list[Handle]) -> list[str]:
-        """Return conditions under which the same sources are one and the same Tensor as when recorded."""
-        captured = len(self.recording.captured)
-        first = {id(handle): self.names[position] for position, handle in reversed(list(enumerate(sources)))}
-        pairs = [(self.names[at], first[id(sources[at])]) for at in range(captured, len(sources))]
-        distinct = [name for name, twin in pairs if name == twin]
-        identities = f"{{{', '.join(f'id({name})' for name in distinct)}}}"
-        known = self.source(frozenset(map(id, self.recording.captured)))
-        apart = [f"len({identities} - {known}) == {len(distinct)}"] if distinct else []
-        return apart + [f"{name} is {twin}" for name, twin in pairs if name != twin]
+        miss = Miss("objects that were apart are now the same, or the reverse")
+        distinct = [name for name in source.variables.values() if name != "leaves"]
+        for position in range(first, len(names) - len(numbers)):
+            if entry.twins[position] == position:
+                distinct.append(names[position])
+            else:
+                source.require(f"{names[position]} is {names[entry.twins[position]]}", miss)
+        known = source((entry.guards.described | set(map(id, self.recording.captured))) - entry.guards.loose)
+        if len(distinct) > 3:
+            source.require(f"len(set(map(id, {listed(distinct)})) - {known}) == {len(distinct)}", miss)
+            return
+        for at, name in enumerate(distinct):
+            apart = [f"{name} is not {other}" for other in distinct[:at]]
+            source.require(" and ".join([f"id({name}) not in {known}", *apart]), miss)
 
-    @staticmethod
-    def alone(variables: list[str], attributes: list[str]) -> str:
-        """Return the condition that each object has one holder, as `is_exclusive` asks, in a single call.
+    def check_input(self, number: int) -> str:
+        source, position = self.source, self.recording.inputs[number]
+        value, tensor, signature = f"v{number}", self.names[position], source(self.trace.signatures[number])
+        miss = Miss(f"{self.entry.names[position]} has another shape, dtype, stride, device or requires_grad")
+        written = position in self.written
+        with source.block(f"if ({value} := {tensor}._value or {tensor}._refresh()).signature is not {signature}:"):
+            source.require(f"_admits({value}, {signature}, {written})", miss)
+            if written:
+                source.add(f"plain = plain and {value}.signature is {signature}")
+        return value
 
-        Besides its holder, each is referred to by the tuple, by the call, and by its variable if it is in one.
-        """
-        least = 4 * len(variables) + 3 * len(attributes)
-        return f"sum(map(getrefcount, {_listed(variables + attributes)})) == {least}"
+    @cached_property
+    def written(self) -> set[int]:
+        return set(self.recording.written)
 
     def run_in_place(self, arrays: list[str]) -> None:
-        recording, known, device = self.recording, self.source, self.source(self.trace.routine.device)
+        recording, source, device = self.recording, self.source, self.trace.routine.device
+        assert device is not None
         made = list(zip(recording.program.outputs, recording.outputs, strict=True))[len(recording.written) :]
         tensors = [f"t{len(self.names) + at}" for at in range(len(made))]
         results = [f"r{at}" for at in range(len(made))]
-        empties = [f"{device}.empty({known(var.shape)}, {known(var.dtype)})" for var, _ in made]
+        empty, creations = source(device.empty), []
+        empties = [f"r{at} = {empty}({source(var.shape)}, {source(var.dtype)})" for at, (var, _) in enumerate(made)]
+        for tensor, result, (_, output) in zip(tensors, results, made, strict=True):
+            node = f"new_node({result}, {source(device)}, None, None)" if output.flow is Flow.USED_UP else None
+            value = f"Value({result}, {source(device)}, {node})"
+            creations.append(
+                f"{tensor} = "
+                + (f"wrap({value})" if output.is_scalar else f"wrap_array({value}, {source(output.kind)})")
+            )
 
         # The gradients that the last call made are refilled, if nobody has kept any.
         count = len(recording.refillable)
-        grads, stamps = tensors[:count], [known((object(),)) for _ in range(count)]
-        data = [f"{grad}._value.data" for grad in grads]
-        ours = [f"{grad}._value.signature is {stamp}" for grad, stamp in zip(grads, stamps, strict=True)]
-        self.add(f"{_listed(grads)} = {_listed(f'{self.names[owner]}._grad' for owner in recording.refillable)}")
-        self.add(
-            f"try: spare = {' and '.join([*ours, self.alone(grads, [f'{grad}._value' for grad in grads] + data)])}"
-        )
-        self.add("except AttributeError: spare = False")
-        self.add(f"{_listed(results[:count])} = {_listed(data)} if spare else {_listed(empties[:count])}")
-        self.add(f"{_listed(results[count:])} = {_listed(empties[count:])}")
-        self.require(f"trace.executable({_listed(arrays + results)})")
+        grads, stamps = tensors[:count], [source((object(),)) for _ in range(count)]
+        if count:
+            pairs = zip(grads, recording.refillable, stamps, strict=True)
+            ours = [
+                f"({grad} := {self.names[owner]}._grad)._value.signature is {stamp}" for grad, owner, stamp in pairs
+            ]
+            alone = _alone(grads, [f"{grad}._value{part}" for grad in grads for part in ("", ".data")])
+            source.add(f"try: spare = {' and '.join([*ours, alone])}", "except AttributeError: spare = False")
+            with source.block("if spare:"):
+                source.add(*(f"{result} = {grad}._value.data" for result, grad in zip(results, grads, strict=False)))
+            with source.block("else:"):
+                source.add(*empties[:count])
+        source.add(*empties[count:])
+        source.require(f"trace.executable({listed(arrays + results)})", FAILED_CHECK)
 
-        self.add("if not spare: pass" if not count else "if not spare:")
-        for at, (tensor, result, (_, output)) in enumerate(zip(tensors, results, made, strict=True)):
-            node = f"new_node({result}, {device}, parents=None)" if output.flow is Flow.USED_UP else None
-            create = f"{tensor} = new_tensor(Value({result}, {device}, {node}), {known(output)})"
-            self.add(f"    {create}; {tensor}._value.signature = {stamps[at]}" if at < count else create)
+        source.add("trace.calls += 1", *creations[count:])
+        if count:
+            with source.block("if not spare:"):
+                for create, grad, owner, stamp in zip(creations, grads, recording.refillable, stamps, strict=False):
+                    source.add(create, f"{grad}._value.signature = {stamp}", f"{self.names[owner]}._grad = {grad}")
         handles = self.names + tensors
 
         def named(leaf: Any) -> str:
             if type(leaf) is not Reference:
-                return known(leaf)
-            return f"resolve({known(leaf)}, {_listed(handles)})" if leaf.view else handles[leaf.position]
+                return source(leaf)
+            return f"resolve({source(leaf)}, {listed(handles)})" if leaf.view else handles[leaf.position]
 
-        for owner, reference in recording.grads_set:
-            self.add(f"{self.names[owner]}._grad = {named(reference)}")
-        self.add(f"return {known(recording.nest)}({_listed(map(named, recording.returned))})")
+        refilled = set(recording.refillable)
+        source.add(*(f"{self.names[at]}._grad = {named(to)}" for at, to in recording.grads_set if at not in refilled))
+        source.add(f"return {self.nest(recording.structure, map(named, recording.returned))}")
+
+    def nest(self, structure: Structure, leaves: Iterator[str]) -> str:
+        """Return the code that does what `unflatten` would."""
+        if structure is None:
+            return next(leaves)
+        kind, keys, children = structure
+        parts = listed([self.nest(child, leaves) for child in children])
+        if keys is not None:
+            return f"{self.source(kind)}(zip({self.source(keys)}, {parts}))"
+        return parts if kind is tuple else f"{self.source(getattr(kind, '_make', kind))}({parts})"

@@ -1,20 +1,31 @@
-"""Facts about Python state that a trace relies on."""
+"""Facts about Python state that a trace relies on.
+
+A fact is read off one object, and often leads to another. At first each must lead to the very object that it did.
+Once another of the same kind has taken that place, the object is *loose*: any will do of which the same facts hold.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from enum import Enum, auto
+from functools import cache
+from operator import is_
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite.transforms.jit.source import Source
+from tensorlite.handle.memory import View
+from tensorlite.transforms.jit.source import Source, listed
 
 Place = tuple[str, tuple[str, int]]
 """How the user's code names something, and the line where it does."""
 
 MISSING = object()
-_FIXED = ("__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "_memory", "cell_contents")
-"""The attributes that are ours to spell out in code, which is quicker than `getattr`."""
+_BY_VALUE = (float, complex, slice, np.generic, tuple, int, str, bytes, range)
+_FEW = 64
+"""More members than this are checked by a loop, since code for each would take long to compile."""
+_GONE = (AttributeError, LookupError, ValueError)
+"""What a deleted variable, or a collection of another length, raises."""
 
 
 def key_of(constant: Any) -> Any:
@@ -27,85 +38,158 @@ def key_of(constant: Any) -> Any:
     return (kind, constant) if kind in (int, bool, str, bytes, range) else id(constant)
 
 
-def _alike(now: Any, then: Any) -> bool:
+def alike(now: Any, then: Any) -> bool:
     return bool(key_of(now) == key_of(then))
 
 
-def _content(array: np.ndarray) -> Any:
-    return array.shape, array.strides, array.dtype, array.tobytes("A")
+def _all_alike(now: Collection[Any], then: list[Any]) -> bool:
+    return len(now) == len(then) and (all(map(is_, now, then)) or all(map(alike, now, then)))
+
+
+def form_of(tensor: Any) -> Any:
+    """Return what a trace assumes of a Tensor, apart from its Value: how it is a view, or whether it is a scalar."""
+    memory = tensor._memory
+    return (memory.cut, memory.writeable) if type(memory) is View else memory is None and not tensor._value.data.shape
+
+
+def _raw(array: np.ndarray) -> Any:
+    return array.ravel("K").view(np.uint8)
+
+
+def _holds(array: np.ndarray, then: Any) -> bool:
+    # Unlike ==, startswith reads the array where it lies.
+    return bool((array.shape, array.strides, array.dtype) == then[0] and then[1].startswith(_raw(array)))
+
+
+HELPERS = {"alike": alike, "all_alike": _all_alike, "form_of": form_of, "holds": _holds, "MISSING": MISSING}
+
+
+@cache
+def _reader(read: str) -> Callable[[Any, Any], Any]:
+    return eval(f"lambda holder, key: {read.format('holder', 'key')}", dict(HELPERS))
+
+
+class Test(Enum):
+    SAME = auto()
+    """It is the same object, or an equal number or string."""
+    MEMBERS = auto()
+    """So is each thing that it holds, in order."""
+    EQUAL = auto()
+
+
+class Fact(NamedTuple):
+    read: str
+    """An expression of the holder `{0}` and the key `{1}`, which runs none of the user's code."""
+    holder: Any
+    key: Any
+    then: Any
+    test: Test
+    place: Place
+    lasting: bool
+    """It cannot change, so it needs checking only where something is loose."""
+
+    @property
+    def targets(self) -> Any:
+        return self.then if self.test is Test.MEMBERS else [self.then] * (self.test is Test.SAME)
 
 
 class Guards:
-    """Each method notes how something is now. An equal number or string in place of another counts as no change."""
+    """Each method that takes a place notes how something is now."""
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self._source = Source(alike=_alike, content=_content)
-        self._places: list[Place] = []
+        self.facts: list[Fact] = []
+        self.described: set[int] = set()
+        """The objects that matter only through the facts about them."""
+        self.fixed: set[int] = set()
+        """Those that are also used in some way that no fact follows, and so can never be loose."""
+        self.loose: set[int] = set()
 
-    def _fact(self, place: Place, *conditions: str, first: str = "") -> None:
-        """Add code that returns this fact's number unless the conditions hold."""
-        number = len(self._places)
-        self._places.append(place)
-        code = [first] * bool(first) + [f"if not ({condition}): return {number}" for condition in conditions]
-        # A deleted variable, or a collection of another length, raises.
-        self._source.lines += [
-            "try:",
-            *(f"    {line}" for line in code),
-            f"except (KeyError, ValueError): return {number}",
-        ]
-
-    def _is(self, expression: str, then: Any) -> str:
-        return f"{expression} is {self._source(then)} or alike({expression}, {self._source(then)})"
-
-    def entry(self, entries: Mapping[str, Any], name: str, place: Place) -> None:
-        """Guard one entry of a namespace, or its absence."""
-        holder, key = self._source(entries), self._source(name)
-        self._fact(place, self._is(f"{holder}[{key}]", entries[name]) if name in entries else f"{key} not in {holder}")
-
-    def attribute(self, holder: Any, name: str, place: Place) -> Any:
-        """Guard an attribute that runs no code when it is read, and return it."""
-        then, known = getattr(holder, name, MISSING), self._source
-        read = (
-            f"{known(holder)}.{name}"
-            if name in _FIXED
-            else f"getattr({known(holder)}, {known(name)}, {known(MISSING)})"
-        )
-        self._fact(place, self._is(read, then))
+    def note(
+        self, read: str, holder: Any, place: Place, key: Any = None, test: Test = Test.SAME, lasting: bool = False
+    ) -> Any:
+        """Add a fact, and return what it finds."""
+        then = _reader(read)(holder, key)
+        self.facts.append(Fact(read, holder, key, list(then) if test is Test.MEMBERS else then, test, place, lasting))
         return then
 
+    def entry(self, entries: Mapping[Any, Any], name: Any, place: Place) -> None:
+        """Guard one entry of a namespace, or its absence."""
+        self.note("{0}[{1}]" if name in entries else "({1} in {0})", entries, place, name)
+
     def length(self, collection: Collection[Any], place: Place) -> None:
-        self._fact(place, f"len({self._source(collection)}) == {len(collection)}")
+        self.note("len({0})", collection, place, test=Test.EQUAL)
 
     def members(self, collection: Collection[Any], place: Place) -> None:
-        """Guard all that a list, a set or a dict's view holds, in order."""
-        names = [f"m{position}" for position in range(len(collection))]
-        unpack = f"[{', '.join(names)}] = {self._source(collection)}"
-        self._fact(place, *map(self._is, names, collection), first=unpack)
+        self.note("{0}", collection, place, test=Test.MEMBERS, lasting=isinstance(collection, tuple | frozenset))
 
     def keys(self, entries: Mapping[Any, Any], place: Place) -> None:
         if all(type(key) is str for key in entries):
-            self._fact(place, f"[*{self._source(entries)}] == {self._source([*entries])}")
+            self.note("[*{0}]", entries, place, test=Test.EQUAL)
         else:
-            self.members(entries.keys(), place)
+            self.members(entries, place)
 
     def mapping(self, entries: Mapping[Any, Any], place: Place) -> None:
         """Guard a mapping's keys, their order and their values."""
         self.keys(entries, place)
-        if type(entries) is dict and all(type(key) is str for key in entries):
+        if type(entries) is dict and len(entries) <= _FEW and all(type(key) is str for key in entries):
             for name in entries:
                 self.entry(entries, name, place)
         else:
-            self.members(entries.values(), place)
+            self.note("{0}.values()", entries, place, test=Test.MEMBERS)
 
     def content(self, array: np.ndarray, place: Place) -> None:
         self.arrays.append(array)
-        self._fact(place, f"content({self._source(array)}) == {self._source(_content(array))}")
+        self.note("holds({0}, {1})", array, place, ((array.shape, array.strides, array.dtype), _raw(array).tobytes()))
 
-    def compile(self) -> Callable[[], int | None]:
-        """Return a function that gives None while every fact holds, and else a number for `place`."""
-        self._source.lines.append("return None")
-        return self._source.function("")
+    def changes(self, successors: dict[int, Any]) -> Iterator[tuple[Place, Any, Any]]:
+        """Yield the place, the old object and the new wherever a fact finds another, or MISSING where it fails.
 
-    def place(self, number: int) -> Place:
-        return self._places[number]
+        `successors` holds, by identity, the objects that stand for others. Those that are found join it.
+        """
+        for fact in self.facts:
+            try:
+                now = _reader(fact.read)(successors.get(id(fact.holder), fact.holder), fact.key)
+                found = list(now) if fact.test is Test.MEMBERS else [now] * (fact.test is Test.SAME)
+                holds = now == fact.then if fact.test is Test.EQUAL else len(found) == len(fact.targets)
+            except _GONE:
+                holds = False
+            if not holds:
+                yield fact.place, MISSING, MISSING
+                continue
+            for old, new in zip(fact.targets, found, strict=True):
+                if new is not old:
+                    if self.can_loosen(old, new):
+                        successors.setdefault(id(old), new)
+                    yield fact.place, old, new
+
+    def can_loosen(self, old: Any, new: Any) -> bool:
+        return type(new) is type(old) and id(old) in self.described and id(old) not in self.fixed
+
+    def write(self, source: Source, otherwise: Any) -> None:
+        """Add code that returns `otherwise` unless every fact holds. Each loose object gets a variable."""
+        with source.catching(_GONE, otherwise):
+            for fact in self.facts:
+                if fact.lasting and self.loose.isdisjoint(map(id, (fact.holder, *fact.targets))):
+                    continue
+                found = [fact.read.format(source(fact.holder), source(fact.key))]
+                if fact.test is Test.EQUAL:
+                    source.require(f"{found[0]} == {source(fact.then)}", otherwise)
+                    continue
+                if len(fact.targets) > _FEW and self.loose.isdisjoint(map(id, fact.then)):
+                    source.require(f"all_alike({found[0]}, {source(fact.then)})", otherwise)
+                    continue
+                if fact.test is Test.MEMBERS:
+                    collection, found = found[0], [f"m{position}" for position in range(len(fact.then))]
+                    source.add(f"{listed(found)} = {collection}")
+                for now, then in zip(found, fact.targets, strict=True):
+                    source.require(self._is(source, now, then), otherwise)
+
+    def _is(self, source: Source, now: str, then: Any) -> str:
+        if id(then) not in self.loose:
+            by_value = isinstance(then, _BY_VALUE) and type(then) is not bool
+            return f"{now} is {source(then)}" + f" or alike({now}, {source(then)})" * by_value
+        if id(then) in source.variables:
+            return f"{now} is {source(then)}"
+        source.variables[id(then)] = name = f"x{len(source.variables)}"
+        return f"type({name} := {now}) is {source(type(then))}"

@@ -99,6 +99,10 @@ def is_pure(thing: Any) -> bool:
     return source in _PURE_MODULES
 
 
+def is_native_with_effects(thing: Any) -> bool:
+    return type(thing) is types.BuiltinFunctionType and type(thing.__self__) is types.ModuleType and not is_pure(thing)
+
+
 def is_transparent(kind: type) -> bool:
     """Say whether this one class of an object's ancestry keeps all its state in attributes that we can read."""
     return kind in _OPEN_BASES or not any(isinstance(member, _NATIVE_METHODS) for member in vars(kind).values())

@@ -19,9 +19,10 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.errors import package_of
+from tensorlite.core.modes import using
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.jit import bytecode, purity
-from tensorlite.transforms.jit.guards import MISSING, Guards, Place
+from tensorlite.transforms.jit.guards import MISSING, Guards, Place, Test
 
 _MOST_OBJECTS = 100_000
 _MOST_ARRAY_BYTES = 64 << 20
@@ -55,6 +56,8 @@ class Reach:
         self._every_name = False
         self._holders: list[tuple[Any, Place]] = []
         self._guarded: set[tuple[int, str]] = set()
+        self._uncalled: dict[int, Place] = {}
+        """Native functions with effects, such as `print`, that do no harm until the hook sees a call of one."""
 
     def __enter__(self) -> Reach:
         self._outer_hook = sys.getprofile()
@@ -62,8 +65,11 @@ class Reach:
         return self
 
     def __exit__(self, *error: object) -> None:
-        sys.setprofile(self._outer_hook)
+        self.stop()
         self._found = None  # The owner of that method holds us.
+
+    def stop(self) -> None:
+        sys.setprofile(self._outer_hook)
 
     def _hook(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if event == "call" and id(code := frame.f_code) not in self._ran:
@@ -72,6 +78,8 @@ class Reach:
             for function, place in self._functions.get(id(code), ()):
                 self._read_code(code, function, place)
             self._drain()
+        elif event == "c_call" and id(argument) in self._uncalled:
+            self._unknown(argument, self._uncalled[id(argument)])
 
     def add(self, thing: Any, place: Place) -> None:
         self._queue.append((thing, place))
@@ -80,6 +88,19 @@ class Reach:
     def has(self, thing: Any) -> bool:
         """Say whether `thing` was there before the call, and will be the same object in any that passes the guards."""
         return id(thing) in self._seen
+
+    def describe_tensor(self, tensor: Tensor, place: Place) -> None:
+        self.guards.described.add(id(tensor))
+        self.guards.note("form_of({0})", tensor, place, test=Test.EQUAL, lasting=True)
+
+    def _part(self, read: str, holder: Any, place: Place, key: Any = None, lasting: bool = False) -> None:
+        self._queue.append((self.guards.note(read, holder, place, key, lasting=lasting), place))
+
+    def _fixed_parts(self, parts: Iterable[Any], place: Place) -> None:
+        """Follow what an object holds where no guard can look."""
+        for part in parts:
+            self.guards.fixed.add(id(part))
+            self._queue.append((part, place))
 
     def _refuse(self, reason: str, place: Place) -> None:
         self.objection = self.objection or (reason, place[1])
@@ -101,7 +122,8 @@ class Reach:
         names = bytecode.names_in(code, code.co_firstlineno)
         ours = package_of(function.__globals__.get("__name__")) == "tensorlite"
         if ours:
-            self._name(dict.fromkeys(names.attributes), every=("global", "vars", ()) in names.mentions)
+            plain = {name: None for name in names.attributes if not _is_special(name)}
+            self._name(plain, every=any(mention.name == "vars" for mention in names.mentions))
             return
         # In an installed package the line that matters is the user's, which led there.
         installed = code.co_filename.startswith((sys.base_prefix, sys.prefix, "<frozen", "<string>"))
@@ -128,16 +150,21 @@ class Reach:
             thing = vars(builtins).get(name) if thing is MISSING else thing
         elif name in free and function.__closure__:
             try:
-                thing = self.guards.attribute(function.__closure__[free.index(name)], "cell_contents", place)
+                cell = self.guards.note("{0}.__closure__[{1}]", function, place, free.index(name), lasting=True)
+                self.guards.described.add(id(cell))
+                thing = self.guards.note("{0}.cell_contents", cell, place)
             except ValueError:
                 return self._refuse(f"`{name}` has no value yet", place)
         else:
             return None  # A variable of the call itself.
         for attribute in mention.attributes:
             if not isinstance(thing, types.ModuleType):
-                break
+                return self._queue.append((thing, place))
             place = f"{place[0]}.{attribute}", place[1]
             thing = self._module_entry(thing, attribute, place)
+        if mention.called and purity.is_native_with_effects(thing):
+            self._uncalled.setdefault(id(thing), place)
+            return None
         return self._queue.append((thing, place))
 
     def _entry(self, holder: Any, entries: Mapping[str, Any], name: str, place: Place) -> Any:
@@ -150,11 +177,12 @@ class Reach:
     def _module_entry(self, module: types.ModuleType, name: str, place: Place) -> Any:
         if name not in vars(module) and "__getattr__" in vars(module):
             if package_of(module.__name__) not in ("numpy", "tensorlite"):
-                self._queue.append((module.__getattr__, place))
+                self._fixed_parts([module.__getattr__], place)
             else:  # These load some names at first use, and keep them from then on.
                 with warnings.catch_warnings(action="ignore"):
                     if not hasattr(module, name):
                         return MISSING
+        self.guards.fixed.add(id(vars(module)))
         return self._entry(module, vars(module), name, place)
 
     # Attributes
@@ -192,7 +220,7 @@ class Reach:
                 self._queue.append((self._entry(holder, entries, name, place(name)), place(name)))
             elif name in slots and (id(holder), name) not in self._guarded:
                 self._guarded.add((id(holder), name))
-                self._queue.append((self.guards.attribute(holder, name, place(name)), place(name)))
+                self._part("getattr({0}, {1}, MISSING)", holder, place(name), name)
 
     # Objects
 
@@ -201,11 +229,12 @@ class Reach:
         if any(thing is each for each in purity.REFLECTIVE):
             self._name({}, every=True)
         elif isinstance(thing, Tensor):
+            self.describe_tensor(thing, place)
             self._found(thing, place)
             if not purity.is_ours(kind):
                 self._instance(thing, place)
         elif hasattr(kind, "_reachable") and purity.is_ours(kind):
-            self._queue += [(part, place) for part in thing._reachable()]
+            self._fixed_parts(thing._reachable(), place)
         elif purity.is_pure(thing):
             pass
         elif kind is types.FunctionType:
@@ -217,16 +246,16 @@ class Reach:
                 return self._refuse(f"the ndarray `{place[0]}` is too large to compare; make it a Tensor", place)
             self.guards.content(thing, place)
         elif kind in _PARTS and not isinstance(getattr(thing, "__self__", 0), types.ModuleType | None):
-            self._queue += [(getattr(thing, part), place) for part in _PARTS[kind]]
+            if kind in (types.MethodType, functools.partial):
+                self.guards.described.add(id(thing))
+            for part in _PARTS[kind]:
+                self._part(f"{{0}}.{part}", thing, place, lasting=True)
         elif isinstance(thing, enum.Enum):
-            self._queue += [(thing._value_, place), (kind, place)]
+            self._fixed_parts([thing._value_, kind], place)
         elif isinstance(thing, enum.EnumType):  # Its members are fixed, but their values and methods may reach more.
             methods = [member for member in vars(thing).values() if isinstance(member, types.FunctionType | property)]
-            self._queue += [
-                (part, place)
-                for part in (*thing.__members__.values(), *methods)
-                if getattr(part, "__module__", "") != "enum"
-            ]
+            parts = (*thing.__members__.values(), *methods)
+            self._fixed_parts([part for part in parts if getattr(part, "__module__", "") != "enum"], place)
         elif isinstance(thing, type):
             self._class(thing, place)
         else:
@@ -238,13 +267,17 @@ class Reach:
         if source == "numpy":
             return self._unknown(function, place)
         if source == "tensorlite":  # What it holds is fixed, but may be the user's.
-            self._queue += [(cell.cell_contents, place) for cell in function.__closure__ or ()]
+            self._fixed_parts([cell.cell_contents for cell in function.__closure__ or ()], place)
             if not function.__globals__["__name__"].startswith(("tensorlite.nn", "tensorlite.optim")):
                 return None
         else:
-            for part in ("__code__", "__defaults__", "__kwdefaults__"):
-                self._queue.append((self.guards.attribute(function, part, place), place))
-            self.guards.length(vars(function), place)
+            guards = self.guards
+            guards.note("{0}.__code__", function, place)
+            for part in ("__defaults__", "__kwdefaults__"):  # A call that needed none would ignore new ones.
+                self._part(f"{{0}}.{part}", function, place, lasting=getattr(function, part) is None)
+            guards.fixed.add(id(guards.note("{0}.__globals__", function, place, lasting=True)))
+            guards.described |= {id(function), id(guards.note("{0}.__dict__", function, place, lasting=True))}
+            guards.length(vars(function), place)
             self._hold(function, place)
         for code in bytecode.nested(function.__code__):
             self._functions[id(code)].append((function, place))
@@ -267,18 +300,23 @@ class Reach:
         kind = type(thing)
         if kind is not types.MappingProxyType and not all(map(purity.is_transparent, kind.__mro__)):
             return self._unknown(thing, place)
+        if hasattr(kind, "_settle_for_jit"):
+            with using(recorder=None, taping=False):
+                thing._settle_for_jit()
+        self.guards.described.add(id(thing))
         if isinstance(thing, purity.MAPPINGS):
             self.guards.mapping(thing, place)
             self._queue += [(part, place) for pair in thing.items() for part in pair]
-            self._queue.append((thing.default_factory if isinstance(thing, collections.defaultdict) else None, place))
+            if isinstance(thing, collections.defaultdict):
+                self._part("{0}.default_factory", thing, place)
         elif isinstance(thing, (*purity.SEQUENCES, tuple, frozenset)):
-            if isinstance(thing, purity.SEQUENCES):
-                self.guards.members(thing, place)
+            self.guards.members(thing, place)
             self._queue += [(item, place) for item in thing]
         if purity.needs_watching(kind):
-            self._queue.append((self.guards.attribute(thing, "__class__", place), place))
+            self._part("type({0})", thing, place)
         if hasattr(thing, "__dict__"):
-            self.guards.keys(self.guards.attribute(thing, "__dict__", place), place)
+            self.guards.described.add(id(self.guards.note("{0}.__dict__", thing, place)))
+            self.guards.keys(thing.__dict__, place)
         if hasattr(thing, "__dict__") or _slots(kind):
             self._hold(thing, place)
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,15 @@ from tensorlite.handle.memory import Handle, root_of, value_of
 from tensorlite.transforms.jit.recording import Flow, Recording
 from tensorlite.transforms.routine import Routine
 
-MISS = object()
-"""The result of a trace that does not fit the call."""
+
+class Miss(NamedTuple):
+    """The result of a trace that does not fit the call."""
+
+    reason: str
+
+
+FAILED_CHECK = Miss("a branch on a Tensor went another way, or another check on values failed")
+_OVERLAP = Miss("it writes into memory that it also reads through another array")
 
 
 def signature_of(value: Value) -> tuple[Any, ...]:
@@ -43,6 +50,7 @@ class Trace:
         self.recording = recording
         self.signatures = signatures
         self.arrays = arrays
+        self.calls = 0
         self.routine = Routine(recording.program)
         written = recording.written
         self.twins = [recording.inputs.index(position) for position in written]
@@ -62,11 +70,14 @@ class Trace:
         assert self.routine.device is not None
         return self.routine.device.compile(self.recording.program, state)
 
+    def executables(self) -> list[Executable]:
+        return [self.executable] if self.in_place else list(self.routine._executables.values())
+
     def overlaps(self, sources: Sequence[Handle]) -> bool:
         """Say whether a write would show, through memory shared with an ndarray, in another input."""
         for root in (sources[position] for position in self.recording.written):
             if root._value.memory == SHARED:
-                others = [value_of(each) for each in sources if root_of(each) is not root]
+                others = [value_of(each) for each in sources if isinstance(each, Handle) and root_of(each) is not root]
                 arrays = [value.data for value in others if value.memory == SHARED] + self.arrays
                 if any(np.may_share_memory(root._value.data, array) for array in arrays):
                     return True
@@ -75,7 +86,7 @@ class Trace:
     def run_apart(self, sources: list[Handle]) -> Any:
         """Compute every output in new memory, and then write it as eager code would."""
         if self.overlaps(sources):
-            return MISS
+            return _OVERLAP
         device: Any = self.routine.device
         values = [value_of(sources[position]) for position in self.recording.inputs]
         if self.in_place:
@@ -83,12 +94,13 @@ class Trace:
             results = [device.namespace.copy(arrays[twin]) for twin in self.twins]
             results += [device.empty(var.shape, var.dtype) for var in self.routine.results[len(results) :]]
             if not self.executable((*arrays, *results)):
-                return MISS
+                return FAILED_CHECK
             values = [Value(array, device) for array in results]
             del arrays, results
         else:
             try:
                 values = list(self.routine(PRIMITIVES, *values))
             except (ArithmeticError, IndexError, ValueError):
-                return MISS
+                return FAILED_CHECK
+        self.calls += 1
         return self.recording.deliver(sources, values)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields, is_dataclass
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tensorlite.core.nests import flatten
+from tensorlite.core.floats import Float
+from tensorlite.core.nests import Structure, flatten, unflatten
 from tensorlite.core.program import Program, Var
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import Value
@@ -35,15 +39,19 @@ class Tracer(Journal):
         self.visible = {id(argument) for argument in arguments}
         """The sources that the function can name, as opposed to the roots behind views that it was given."""
         self.captured: dict[int, Handle] = {}
+        self.numbers: list[Any] = []
+        """The sources that are made of float arguments."""
         self.sources: list[Handle] = []
+        self.names: dict[int, str] = {}
+        self.kinds_returned: list[type] = []
         self._taken: dict[int, tuple[Handle, Var, Any]] = {}
         # Roots first, since taking one drops what its views have cached.
         for root in (root_of(argument) for argument in arguments):
-            self._take(root)
+            self.take(root)
         for argument in arguments:
-            self._take(argument)
+            self.take(argument)
 
-    def _take(self, handle: Handle) -> None:
+    def take(self, handle: Handle) -> None:
         if id(handle) not in self._taken:
             if type(handle._memory) is not View:
                 drop_views(handle)
@@ -51,24 +59,36 @@ class Tracer(Journal):
             self._taken[id(handle)] = handle, handle._value.var, handle._value.node
 
     def capture(self, tensor: Handle) -> None:
+        self.reach.guards.fixed.add(id(tensor))
         self._capture(tensor, self.place)
 
     def _capture(self, tensor: Handle, place: Place) -> None:
-        """Take a Tensor that the function reaches. A view is worked out from its root, within the program."""
-        root = root_of(tensor)
-        if root is not tensor:
-            self.reach.guards.attribute(tensor, "_memory", place)
-        for handle in (root, tensor) if id(tensor) in self._taken else (root,):
-            self.captured[id(handle)] = handle
-            self.visible.add(id(handle))
-        self._take(root)
+        """Take a Tensor that the function reaches."""
+        self.names.setdefault(id(tensor), f"`{place[0]}`")
+        if type(tensor._memory) is View:
+            return self.capture_view(tensor, place)
+        self.captured[id(tensor)] = tensor
+        self.visible.add(id(tensor))
+        return self.take(tensor)
+
+    def capture_view(self, view: Handle, place: Place) -> None:
+        """A view is worked out from its root, within the program."""
+        root, guards = root_of(view), self.reach.guards
+        guards.note("{0}._memory", view, place)
+        guards.fixed |= {id(view), id(root)}
+        self._capture(root, place)
+        if id(view) in self._taken:  # It is an argument too.
+            self.captured[id(view)] = view
+
+    def returns_float(self, returned: Float) -> None:
+        """Hear of a Float among the results."""
 
     def found_grad(self, owner: Handle) -> None:
         if id(owner) in self._taken:
             if type(owner._grad._memory) is View:
                 self.object("it reads a .grad that is a view of another Tensor")
             self.visible.add(id(owner._grad))
-            self._take(root_of(owner._grad))
+            self.take(root_of(owner._grad))
 
     def var_for(self, value: Value) -> Var:
         if value.node is not None and not self.owns(value) and value.node.rank > self.first_rank:
@@ -82,6 +102,7 @@ class Tracer(Journal):
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any, others: Sequence[Any]) -> Any:
         """Call `function`, of whose arguments `others` are those that are not Tensors."""
+        self.reach.guards.fixed.add(id(function))
         self.reach.add(function, self.place)
         for other in others:
             self.reach.add(other, (f"the argument of type {type(other).__name__}", self.place[1]))
@@ -90,13 +111,18 @@ class Tracer(Journal):
 
     def recording(self, result: Any) -> Recording:
         """Describe the call that returned `result`. Whatever the description leaves out becomes an objection."""
-        leaves, structure = flatten(result, lambda thing: None if self.reach.has(thing) else open_module(thing))
+        leaves, structure = flatten(result, self._open)
+        self.kinds_returned = [leaf.__class__ for leaf in leaves]
+        for leaf in leaves:
+            if type(leaf) is Float:
+                self.returns_float(leaf)
         accesses = [(owner, access) for owner, access in self.grads_touched() if id(owner) in self._taken]
         reads = [(owner, access.before) for owner, access in accesses if access.read]
         self.sources = sources = [
             *self.captured.values(),
             *self.arguments,
             *(grad for _, grad in reads if grad is not None),
+            *self.numbers,
         ]
         position = {id(source): at for at, source in reversed(list(enumerate(sources)))}
         written = [root for root, _ in self.written() if id(root) in self._taken]
@@ -132,7 +158,14 @@ class Tracer(Journal):
         for _, grad in private:
             refer(grad)
         assigned = [(position[id(owner)], grad if grad is None else refer(grad)) for owner, grad in grads]
-        returned = [refer(leaf) if isinstance(leaf, Tensor) else self._constant(leaf) for leaf in leaves]
+        returned = [
+            refer(leaf)
+            if isinstance(leaf, Tensor)
+            else Reference(position[id(leaf)])
+            if type(leaf) is Float
+            else self._constant(leaf)
+            for leaf in leaves
+        ]
         if any(map(is_leaf, made)):
             self.object("it returns a new leaf that requires a gradient", self.place[1])
         outputs = [Output(_flow(handle), is_scalar(handle), type(handle)) for handle in (*written, *made)]
@@ -161,7 +194,8 @@ class Tracer(Journal):
 
     def _routes(self, position: dict[int, int], roots: set[int]) -> list[tuple[int, Any]]:
         """Return the steps of the view arguments for which it matters where in their root they lie."""
-        views = [each for each in self.arguments if type(each._memory) is View and id(each._memory.root) in roots]
+        given = (*self.captured.values(), *self.arguments)
+        views = [each for each in given if type(each._memory) is View and id(each._memory.root) in roots]
         return [(position[id(view)], view._memory.steps) for view in views]
 
     def _check_state(self, written: Sequence[Handle]) -> None:
@@ -176,10 +210,38 @@ class Tracer(Journal):
         if any(entry.backup is not None for root, entry in self.written() if id(root) not in self._taken):
             self.object("it writes into an ndarray through a Tensor", self.place[1])
 
+    def _open(self, thing: Any) -> tuple[Callable[[Any], Any], list[Any]] | None:
+        """Take apart a result that the call has made, so that each later call can make its own."""
+        if self.reach.has(thing) or isinstance(thing, type):
+            return None
+        if type(thing) is np.ndarray and not thing.dtype.hasobject:
+            seen = any(np.may_share_memory(thing, array) for array in self.reach.guards.arrays)
+            return None if seen else (partial(_copy, thing.copy("K")), [])
+        if type(thing) is not SimpleNamespace and not (is_dataclass(thing) and not isinstance(thing, Iterable)):
+            return open_module(thing)
+        names = [*vars(thing)] if hasattr(thing, "__dict__") else [field.name for field in fields(thing)]
+        leaves, structure = flatten({name: getattr(thing, name) for name in names}, self._open)
+        return partial(_record, type(thing), structure), leaves
+
     def _constant(self, leaf: Any) -> Any:
+        self.reach.guards.fixed.add(id(leaf))
         if not purity.is_pure(leaf) and not self.reach.has(leaf):
-            self.object(f"it returns a {type(leaf).__name__}; return Tensors, in tuples, lists or dicts", self.place[1])
+            self.object(
+                f"it returns a {type(leaf).__name__}; return Tensors, in tuples, lists, dicts or dataclasses",
+                self.place[1],
+            )
         return leaf
+
+
+def _copy(array: np.ndarray, leaves: Any) -> np.ndarray:
+    return array.copy("K")
+
+
+def _record(kind: Any, structure: Structure, leaves: Any) -> Any:
+    made = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+    for name, value in unflatten(structure, leaves).items():
+        object.__setattr__(made, name, value)  # It may be frozen.
+    return made
 
 
 def _flow(handle: Handle) -> Flow:
