@@ -16,3 +16,14 @@ def test_blocks_get_what_separate_parameters_would(make):
         sum((x**3).sum() for x in (whole, *parts)).backward()
         optimizer.step()
     assert_same(whole, tl.concatenate(parts))
+
+
+def test_a_rule_of_the_users_own_gets_whole_parameters():
+    class Normalised(tl.optim.SGD):
+        def update(self, param, grad, state, group):
+            super().update(param, grad / abs(grad).max(), state, group)
+
+    w = tl.zeros(400_000, requires_grad=True)
+    w.grad = tl.linspace(0, 2, len(w))
+    Normalised([w], lr=1.0).step()
+    assert_same(w.detach(), -w.grad / 2)
