@@ -19,8 +19,8 @@ import tempfile
 import tokenize
 import zipfile
 import zlib
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
@@ -42,6 +42,7 @@ from tensorlite.ops.creation import array
 VERSION = 1
 _VERSION_KEY, _NEST_KEY = "tensorlite.version", "tensorlite.nest"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_MOST_COLLISIONS = 256
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -141,6 +142,7 @@ def _encode(thing: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
         items = [inner(*pair) for pair in enumerate(thing)]
         return items if isinstance(thing, list) else {"kind": "tuple", "items": items}
     if isinstance(thing, Mapping):
+        _check_keys(thing)
         items = [[inner("key", key), inner(key, part)] for key, part in thing.items()]
         return {"kind": "OrderedDict" if isinstance(thing, OrderedDict) else "dict", "items": items}
     remedy = (
@@ -238,7 +240,7 @@ def _load_safetensors(source: File, device: Device | None) -> Any:
         def take(name: str) -> np.ndarray:
             del unread[name]  # Each is read once, so a small file cannot ask for much memory.
             if not re.fullmatch(r"BOOL|B?F(16|32|64)|[IU]\d+|C64", kind := file.get_slice(name).get_dtype()):
-                raise ValueError(f"{name!r} has the dtype {kind}, which a Tensor cannot hold")
+                raise ValueError(f"{name[:200]!r} has the dtype {kind}, which a Tensor cannot hold")
             return np.asarray(file.get_tensor(name))
 
         if _VERSION_KEY not in metadata and _NEST_KEY not in metadata:
@@ -251,7 +253,7 @@ def _load_safetensors(source: File, device: Device | None) -> Any:
         except (LookupError, TypeError, RecursionError, OverflowError, json.JSONDecodeError) as error:
             raise ValueError(f"its metadata is damaged ({type(error).__name__}: {str(error)[:200]})") from None
         if unread:
-            raise ValueError(f"its metadata is damaged, and leaves out the array {next(iter(unread))!r}")
+            raise ValueError(f"its metadata is damaged, and leaves out the array {next(iter(unread))[:200]!r}")
         return nest
 
 
@@ -266,6 +268,8 @@ def _decode(node: Any, take: Callable[[str], np.ndarray], device: Device | None)
     if kind not in ("tensor", "ndarray"):
         builders: dict[str, Any] = {"tuple": tuple, "dict": dict, "OrderedDict": OrderedDict}
         items = _decode(node["items"], take, device)
+        if kind in ("dict", "OrderedDict"):
+            _check_keys(key for key, _ in items)
         return complex(*items) if kind == "complex" else builders[kind](items)
     data = take(node["name"])
     if node["complex"]:
@@ -273,7 +277,7 @@ def _decode(node: Any, take: Callable[[str], np.ndarray], device: Device | None)
     if kind == "ndarray":
         return data[()] if node["scalar"] else data
     try:
-        device = device or find_device(node["device"])
+        device = device or find_device(node["device"][:100])
     except ValueError as error:
         raise ValueError(f"{error}; pass map_location='cpu'") from None
     tensor = array(data, device=device)
@@ -303,6 +307,12 @@ def _load_numpy(file: IO[bytes], device: Device | None) -> Any:
 
 
 # Both
+
+
+def _check_keys(keys: Iterable[Any]) -> None:
+    """Refuse numbers that were chosen to collide, since a dict of them takes quadratic time to build."""
+    if max(Counter(map(hash, keys)).values(), default=0) > _MOST_COLLISIONS:
+        raise ValueError(f"a dict has over {_MOST_COLLISIONS} keys with the same hash")
 
 
 def _is_file(thing: Any) -> bool:

@@ -190,14 +190,37 @@ NODE = {"kind": "tensor", "name": "x", "complex": False, "device": "cpu", "requi
         ("1", json.dumps({"kind": "os.system", "items": []}), "damaged"),
         ("1", "null", "leaves out the array 'x'"),
         ("1", json.dumps(NODE | {"device": "absent:0"}), "map_location"),
+        ("1", json.dumps({"kind": "dict", "items": [[at * sys.hash_info.modulus, 0] for at in range(999)]}), "hash"),
     ],
-    ids=["newer", "deep", "repeated", "unknown kind", "unused array", "absent device"],
+    ids=["newer", "deep", "repeated", "unknown kind", "unused array", "absent device", "colliding keys"],
 )
 def test_metadata_that_cannot_be_followed_is_explained(version, text, message, tmp_path):
     metadata = {"tensorlite.version": version, "tensorlite.nest": text}
     safetensors.numpy.save_file({"x": np.ones(2)}, tmp_path / "f", metadata)
     with pytest.raises(ValueError, match=message):
         tl.load(tmp_path / "f")
+
+
+def test_any_change_to_the_metadata_gives_a_result_or_a_short_refusal(tmp_path):
+    def places(node):
+        for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+            yield from [(node, key), *places(node[key])]
+
+    tl.save(nest(), path := tmp_path / "f")
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata, arrays = file.metadata(), {name: file.get_tensor(name) for name in list(file.keys())}
+    junk = [None, True, -1, 10**400, 1e999, "x" * 5000, "tensor", "complex", "bytes", "dict", [], {}, [[]], *arrays]
+    rng, refusals = random.Random(0), []
+    for _ in range(400):
+        spots = list(places(tree := json.loads(metadata["tensorlite.nest"])))
+        (holder, key), (other, other_key) = rng.sample(spots, 2)
+        holder[key] = rng.choice(junk) if rng.random() < 0.8 else json.loads(json.dumps(other[other_key]))
+        safetensors.numpy.save_file(arrays, path, metadata | {"tensorlite.nest": json.dumps(tree)})
+        try:
+            tl.load(path)
+        except ValueError as error:
+            refusals.append(str(error))
+    assert len(refusals) > 200 and all(text.startswith("cannot load") and len(text) < 600 for text in refusals)
 
 
 def test_pickles_and_foreign_files_are_refused(tmp_path):
