@@ -27,6 +27,9 @@ class Group(MutableMapping[str, Any]):
     and so is any other float from the first time that it is replaced.
     """
 
+    switched = False
+    """Whether a setting has been turned on since the optimizer last looked, and so may call for more state."""
+
     def __init__(self, entries: Mapping[str, Any]) -> None:
         self._entries = dict(entries)
         if isinstance(rate := entries.get("lr"), Real):
@@ -44,6 +47,8 @@ class Group(MutableMapping[str, Any]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         entry = self._entries.get(name)
+        if name != "lr" and _is_on(value) and not _is_on(self.get(name)):
+            self.switched = True
         parts = value if isinstance(value, tuple | list) else [value]
         if entry is not None and parts and all(isinstance(part, float | np.floating) for part in parts):
             if any(part != part for part in parts):
@@ -72,7 +77,7 @@ class Group(MutableMapping[str, Any]):
         return repr(dict(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Group, (dict(self),)
+        return Group, (dict(self),), {"switched": self.switched}
 
     def copy(self) -> dict[str, Any]:
         return dict(self)
@@ -92,6 +97,10 @@ class Group(MutableMapping[str, Any]):
     def _reachable(self) -> list[Any]:
         """Spare `jit` from guarding every method of the abstract bases."""
         return [self._entries]
+
+
+def _is_on(setting: Any) -> bool:
+    return isinstance(setting, Real | np.bool_) and bool(setting)
 
 
 def _dial(value: Any, device: Device | None) -> Tensor:

@@ -62,6 +62,15 @@ class Optimizer:
         self.state.update({param: self.initial_state(param, group) | self.state[param] for param in params})
         _share_counts([self.state[param] for param in params if "step" in self.state[param]])
 
+    def _follow_switches(self) -> None:
+        """Add the state that settings such as `amsgrad` call for, if they were turned on after it was made."""
+        for group in self.param_groups:
+            if group.switched:
+                for param in group["params"]:
+                    if state := self.state.get(param):
+                        state.update(self.initial_state(param, group.for_rules()) | state)
+                group.switched = False
+
     def check_settings(self, group: Settings) -> None:
         """Raise a ValueError if a new group's settings make no sense."""
         for name in self.defaults:
@@ -90,6 +99,7 @@ class Optimizer:
         with TAPED:
             loss = closure() if closure else None
         with no_grad():
+            self._follow_switches()
             for group in self.param_groups:
                 settings = group.for_rules()
                 params = [param for param in settings["params"] if param.grad is not None]
@@ -126,6 +136,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the state and the settings, in which each parameter is known by its position."""
+        self._follow_switches()
         params = [param for group in self.param_groups for param in group["params"]]
         states = {at: map_leaves(_copy, self.state[param]) for at, param in enumerate(params) if self.state.get(param)}
         position = count()

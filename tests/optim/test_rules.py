@@ -219,3 +219,34 @@ def test_a_subclass_may_define_the_whole_step_with_state_of_its_own():
     second.load_state_dict(first.state_dict())
     second.step()
     assert w.item() == -3
+
+
+@pytest.mark.filterwarnings("ignore::tensorlite.EagerFallbackWarning")
+@pytest.mark.parametrize("transform", [lambda f: f, tl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("name", "setting", "value", "entry"),
+    [
+        ("RMSprop", "momentum", 0.5, "momentum_buffer"),
+        ("RMSprop", "centered", True, "grad_avg"),
+        ("Adam", "amsgrad", True, "max_exp_avg_sq"),
+    ],
+)
+def test_a_setting_that_is_turned_on_later_starts_its_state_from_zero(name, setting, value, entry, transform):
+    late, early = (tl.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
+    optimizer, oracle = getattr(tl.optim, name)([late]), getattr(tl.optim, name)([early], **{setting: value})
+
+    def step(w, optimizer):
+        optimizer.zero_grad()
+        (w**3).sum().backward()
+        optimizer.step()
+
+    run = transform(lambda: step(late, optimizer))
+    run()
+    early.data[...] = late.data
+    oracle.state[early].update({key: held.copy() for key, held in optimizer.state[late].items()})
+    optimizer.param_groups[0][setting] = value
+    assert entry in copy.deepcopy(optimizer).state_dict()["state"][0]
+    for _ in range(3):
+        run()
+        step(early, oracle)
+    assert_allclose(late.numpy(), early.numpy())
