@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.core.device import Executable
+from tensorlite.core.effects import has_effects
 from tensorlite.core.layout import Layout
 from tensorlite.core.tape import Hooks
 from tensorlite.core.value import PRIMITIVES, SHARED, Value
+from tensorlite.graph.replay import replay
 from tensorlite.handle.memory import Handle, root_of, value_of
+from tensorlite.transforms.jit.pieces import around_effects
 from tensorlite.transforms.jit.recording import Flow, Recording
 from tensorlite.transforms.routine import Routine
 
@@ -52,6 +55,7 @@ class Trace:
         self.arrays = arrays
         self.calls = 0
         self.routine = Routine(recording.program)
+        self.pieces = around_effects(recording.program) if has_effects(recording.program) else None
         written = recording.written
         self.twins = [recording.inputs.index(position) for position in written]
         # Storing in place needs memory without gaps, which no view argument reads, and whose node stays as it is.
@@ -99,7 +103,7 @@ class Trace:
             del arrays, results
         else:
             try:
-                values = list(self.routine(PRIMITIVES, *values))
+                values = replay(self.pieces, values) if self.pieces else list(self.routine(PRIMITIVES, *values))
             except (ArithmeticError, IndexError, ValueError):
                 return FAILED_CHECK
         self.calls += 1

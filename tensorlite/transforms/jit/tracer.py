@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.core.errors import TraceError
 from tensorlite.core.floats import Float
 from tensorlite.core.nests import Structure, flatten, unflatten
 from tensorlite.core.program import Program, Var
@@ -82,6 +83,11 @@ class Tracer(Journal):
 
     def returns_float(self, returned: Float) -> None:
         """Hear of a Float among the results."""
+
+    def performs_effects(self) -> bool:
+        if not self.can_branch:
+            raise TraceError("a captured graph cannot communicate with other ranks; tl.jit can")
+        return True
 
     def found_grad(self, owner: Handle) -> None:
         if id(owner) in self._taken:
