@@ -110,7 +110,7 @@ def on_arrays(primitive: Primitive, device: Device, /, *arrays: Any, **params: A
     elif primitive in LIFTS:
         data, result.memory = kernel(raw[0], **LIFTS[primitive](raw[0].shape[0], **params)), first.memory
     else:
-        values = [x if type(x) in NUMBERS else Value(x, device) for x in raw]
+        values = [x.whole if type(x) is Batch else x if type(x) in NUMBERS else Value(x, device) for x in arrays]
         with _ALONE:
             found = by_rule(primitive, first.data.shape[0], [type(x) is Batch for x in arrays], values, params)
         return tuple([Batch(part, scope) for part in found]) if primitive.multiple else Batch(found, scope)

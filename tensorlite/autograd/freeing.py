@@ -70,6 +70,8 @@ def _arrays(thing: Any) -> list[Any]:
         return [thing.array]
     if isinstance(thing, tuple | list | Several):
         return [array for part in (thing.values() if type(thing) is Several else thing) for array in _arrays(part)]
+    if type(thing) is Batch:
+        return [thing.data]
     return [thing] if hasattr(thing, "shape") else []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from tensorlite.autograd.batches import namespace_of
-from tensorlite.autograd.sums import dense
+from tensorlite.autograd.sums import dense, is_whole
 from tensorlite.core.cotangents import Owned, Patch, Several
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
@@ -112,7 +112,7 @@ class Pass:
         derivative: Any = node.derivative
         if type(g) is Patch and derivative.primitive in LIFTS:
             return Patch(g.values, ((derivative.primitive, node.params), *g.path), g.indices), False, IDENTITY.edges
-        owned = type(g) in SPARING
+        owned = type(g) is Owned or (type(g) is Patch and not is_whole(g, node))
         g = dense(xp, g, node)
         if derivative is RESULT:
             return Several({node.params["position"]: g}), False, IDENTITY.edges

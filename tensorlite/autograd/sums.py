@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -49,13 +50,22 @@ def add(xp: Any, a: Any, b: Any, node: Node) -> Any:
     if type(a) is Owned:
         a.array = xp.accumulate(a.array, b.values, *b.indices, path=b.path, donate=True)
         return a
-    return Owned(xp.accumulate(dense(xp, a, node), b.values, *b.indices, path=b.path, donate=type(a) is Patch))
+    fresh = type(a) is Patch and not is_whole(a, node)
+    return Owned(xp.accumulate(dense(xp, a, node), b.values, *b.indices, path=b.path, donate=fresh))
 
 
 def constant(xp: Any, number: int, like: Any) -> Any:
     """Return a 0-d array with the dtype and device of a node or a Value."""
     array = like.device.from_host(np.array(number, like.dtype))
     return Value(array, like.device) if xp is PRIMITIVES else array
+
+
+def is_whole(patch: Patch, node: Node) -> bool:
+    """Say whether a patch has all of its node's elements, in their order, as that of `x[None]` does."""
+    if patch.indices or not same(patch.values.size, math.prod(node.shape)):
+        return False
+    items = [item for _, params in patch.path for item in params.get("index", ())]
+    return not any("axes" in params for _, params in patch.path) and not any(getattr(x, "step", 0) for x in items)
 
 
 def dense(xp: Any, g: Any, node: Node) -> Any:
@@ -69,6 +79,8 @@ def dense(xp: Any, g: Any, node: Node) -> Any:
         return xp.sum(stacked, axes=(0,), keepdims=False)
     if type(g) is not Patch:
         return g
+    if is_whole(g, node):
+        return xp.reshape(g.values, shape=node.shape)
     zeros = xp.full(constant(xp, 0, node), shape=node.shape)
     write = xp.accumulate if g.indices else xp.assign
     return write(zeros, g.values, *g.indices, path=g.path, donate=True)

@@ -40,10 +40,10 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, children = structure
-    parts = [_put_together(child, leaves) for child in children]
+    parts = [next(leaves) if child is None else _put_together(child, leaves) for child in children]
     if keys is not None:
         return kind(zip(keys, parts, strict=True))
-    return kind._make(parts) if hasattr(kind, "_make") else kind(parts)
+    return kind._make(parts) if kind is not tuple and kind is not list and hasattr(kind, "_make") else kind(parts)
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
@@ -58,6 +58,8 @@ def spread(prefix: Any, structure: Structure) -> list[Any]:
             raise ValueError(f"{prefix!r} is nested more deeply than the value that it describes")
         return [prefix]
     _, keys, children = structure
+    if (prefix is None or type(prefix) is int) and not any(children):
+        return [prefix] * len(children)
     if isinstance(prefix, dict):
         if set(prefix) != set(keys or ()):
             raise ValueError(f"{prefix!r} must have the keys of the value that it describes, {keys}")

@@ -16,9 +16,9 @@ from tensorlite.core.cotangents import Owned, Patch, Path
 from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import Shape, broadcast_shapes, same, shape_of
-from tensorlite.core.value import Spec
+from tensorlite.core.value import Spec, layout_of
 from tensorlite.primitives.pointwise import DISCRETE
-from tensorlite.primitives.shapes import LIFTS, iota, reshape, with_batch, with_rank
+from tensorlite.primitives.shapes import LIFTS, broadcast, full, iota, reshape, with_rank
 
 
 def _index_shape(indices: Sequence[Any]) -> Shape:
@@ -117,13 +117,18 @@ def _write(name: str, base_vjp: Rule, values_vjp: Rule, support: Support) -> Pri
         return Spec(base.shape, base.dtype, kept_order(base.shape, [base]))
 
     def batch(size: Any, batched: Sequence[bool], *operands: Any, path: Path, donate: bool = False) -> Any:
-        base, values, indices = with_batch(operands[0], batched[0], size), operands[1], operands[2:]
+        base, values, indices = operands[0], operands[1], operands[2:]
+        if not batched[0]:
+            # A copy of a broadcast would put the batch axis innermost, where all that follows is slow.
+            donate = base.ndim < 2 or layout_of(base).is_contiguous
+            base = (full if donate else broadcast)(base, shape=(size, *base.shape))
         path = tuple([(view, LIFTS[view](size, **params)) for view, params in path])
         if indices:
             counter, lined_up = _batch_indices(size, batched[2:], indices)
             indices = (counter, *lined_up)
-        values = with_rank(values, batched[1], region(base, indices, path).ndim - 1)
-        return primitive(base, values, *indices, path=path, donate=donate and batched[0])
+        if batched[1]:
+            values = with_rank(values, True, region(base, indices, path).ndim - 1)
+        return primitive(base, values, *indices, path=path, donate=donate)
 
     primitive = Primitive(
         name,

@@ -19,9 +19,11 @@ from tensorlite.handle.leaving import share
 from tensorlite.handle.memory import is_scalar, stable, value_of
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 
+_NUMERIC = Tensor | np.ndarray | np.generic | int | float | complex
+
 
 def is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor | np.ndarray | np.generic | int | float | complex)
+    return isinstance(leaf, _NUMERIC)
 
 
 def is_mutable(leaf: Any) -> bool:
@@ -35,7 +37,7 @@ def wrap_like(value: Value, leaf: Any) -> Tensor:
 
 
 def is_module(thing: Any) -> bool:
-    return hasattr(type(thing), "named_parameters")
+    return type(thing) is not Tensor and hasattr(type(thing), "named_parameters")
 
 
 def open_module(thing: Any) -> tuple[Callable[[list[Any]], Any], list[Any]] | None:

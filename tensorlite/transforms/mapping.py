@@ -18,7 +18,7 @@ from tensorlite.core.value import SHARED, Value
 from tensorlite.core.watching import watching
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.journal import Journal
-from tensorlite.primitives.shapes import LIFTS, iota
+from tensorlite.primitives.shapes import iota
 
 
 class _Link:
@@ -81,7 +81,9 @@ class Mapper(Journal):
         self, primitive: Primitive, operands: Sequence[Any], arrays: list[Any], params: Any, device: Device, taped: bool
     ) -> Any:
         taped = taped and self.taping
-        is_simple = primitive.pointwise or (primitive in LIFTS and type(arrays[0]) is Batch)
+        is_simple = primitive.plain or primitive.pointwise or (primitive.view and not operands[0].memory)
+        if "donate" in params and not self.owns(operands[0]):
+            del params["donate"]
         if self.outer is None and is_simple and not (taped and self._flows_outside(operands)):
             try:
                 data = on_arrays(primitive, device, *arrays, **params)
@@ -90,8 +92,6 @@ class Mapper(Journal):
                 pass  # The long way words the error.
         flags = [type(x) is Batch and x.scope is self.scope for x in arrays]
         values = [self.outside(x) if type(x) is Value else x for x in operands]
-        if "donate" in params and not self.owns(operands[0]):
-            del params["donate"]
         if not any(flags):
             with self._outside[taped]:
                 result = primitive(*values, **params)
