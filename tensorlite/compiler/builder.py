@@ -51,6 +51,8 @@ class Builder:
         self.supports = supports
         self.operations: list[Operation] = []
         self._checked: dict[tuple[Any, int], Array] = {}
+        self.notes: dict[Array, Any] = {}
+        """What the lowering of one primitive knows of its result, for the lowering of another."""
         self._counter = Operation(Buffer(0, INDEX))
         """Stands for an array whose elements are their own offsets."""
 

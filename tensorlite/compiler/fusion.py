@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tensorlite.compiler.domains import finer, matching_order, recut
-from tensorlite.compiler.operations import Body, Call, Loop, Matmul, Operation, Ref, code_length
-from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Statement, Step, Store
+from tensorlite.compiler.operations import Body, Call, Loop, Matmul, Operation, Ref, Triangular, code_length
+from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Statement, Step, Store, Substitution
 from tensorlite.core.layout import Layout
 
 _LONGEST_CODE = 1200  # LLVM's time grows faster than a function's length.
@@ -147,6 +147,8 @@ def _step(group: Group, stored: Collection[Operation]) -> Step:
     if isinstance(first, Call):
         operands = [x.access if type(x) is Ref else x for x in first.operands]
         return LibraryCall(first.primitive, operands, first.params, first.results)
+    if isinstance(first, Triangular):
+        return Substitution([ref.access for ref in first.refs[1:]], [Access(first.buffer, first.target)], first.unit)
     if not isinstance(first, Matmul):
         return _kernel(group, stored, {})
     product = Product([ref.access for ref in first.refs], Access(first.buffer, first.target), first.left)

@@ -6,18 +6,21 @@ image each of its rows starts, and each run of its columns.
 
 from __future__ import annotations
 
+import itertools
 import math
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlite.compiler.builder import INDEX, Builder, Unsupported, permuted
-from tensorlite.compiler.operations import Array, Ref
+from tensorlite.compiler.operations import Array
 from tensorlite.core.layout import Layout
 from tensorlite.primitives.pooling import places
 from tensorlite.primitives.windows import Window
 
 _LONGEST_RUN = 256
+_MOST_PHASES = 16
 _MOST_TAPS = 49  # Pooling is unrolled over its window.
 
 
@@ -100,22 +103,50 @@ def correlate_images(build: Builder, x: Array, y: Array, *, window: Window, grou
     return [build.reshape(build.copy(weights), (outputs, channels, *window.size))]
 
 
+class _Phase(NamedTuple):
+    """Along one axis, the pixels that lie a whole number of strides apart, which the same taps reach."""
+
+    pixels: slice
+    taps: slice
+    size: int
+    padding: tuple[int, int]
+    dilation: int
+
+
+def _phases(window: Window, axis: int, extent: int, positions: int) -> list[_Phase]:
+    size, stride, (before, _), dilation = (each[axis] for each in window)
+    phases, common = [], math.gcd(stride, dilation)
+    for first in range(min(stride, extent)):
+        if taps := [tap for tap in range(size) if (first + before - tap * dilation) % stride == 0]:
+            start, reach = (first + before - taps[-1] * dilation) // stride, (len(taps) - 1) * dilation // common
+            padding = -start, start + len(range(first, extent, stride)) + reach - positions
+            flipped = slice(taps[-1], None, -(stride // common))
+            phases.append(_Phase(slice(first, None, stride), flipped, len(taps), padding, dilation // common))
+    return phases
+
+
 def convolve_transposed(
     build: Builder, y: Array, weight: Array, *, window: Window, groups: int, extents: tuple[int, ...]
 ) -> list[Array]:
-    """With a stride of 1 this is a convolution with the weights flipped. Otherwise that would mostly multiply zeros."""
-    if max(window.stride) > 1:
+    """Each phase of the result is a convolution with some of the weights, flipped. So no zeros are multiplied."""
+    if math.prod(window.stride) > _MOST_PHASES:
         raise Unsupported
     outputs, channels, *size = weight.layout.shape
-    flipped = weight._replace(layout=weight.layout.subscript((..., *[slice(None, None, -1)] * window.ndim)))
-    grouped = build.reshape(flipped, (groups, outputs // groups, channels, *size))
-    swapped = permuted(grouped, (0, 2, 1, *range(3, window.ndim + 3)))
-    reaches = [(length - 1) * dilation for length, dilation in zip(size, window.dilation, strict=True)]
-    padding = tuple(
-        (reach - before, reach - after) for reach, (before, after) in zip(reaches, window.padding, strict=True)
+    swapped = permuted(
+        build.reshape(weight, (groups, outputs // groups, channels, *size)), (0, 2, 1, *range(3, window.ndim + 3))
     )
     swapped = build.reshape(swapped, (groups * channels, outputs // groups, *size))
-    return convolve_images(build, y, swapped, window=window._replace(padding=padding), groups=groups)
+    result = build.filled(0, y.dtype, (y.layout.shape[0], *extents, groups * channels))
+    for phase in itertools.product(*map(partial(_phases, window), range(window.ndim), extents, y.layout.shape[2:])):
+        pixels, taps, lengths, padding, dilation = zip(*phase, strict=True)
+        filters = swapped._replace(layout=swapped.layout.subscript((..., *taps)))
+        (part,) = convolve_images(
+            build, y, filters, window=Window(lengths, (1,) * window.ndim, padding, dilation), groups=groups
+        )
+        if max(window.stride) == 1:
+            return [part]
+        result = build.update(result, _channels_last(part), result.layout.subscript((slice(None), *pixels)))
+    return [_channels_first(result)]
 
 
 def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
@@ -125,32 +156,42 @@ def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ..
     images = _padded(build, _channels_last(x), window, -math.inf)
     windows = _windows(images.layout, window, corners.shape)
     front, flag = (slice(None),) * (1 + window.ndim), np.dtype(bool)
-    best, offset = build.cast(-math.inf, x.dtype), build.constant(offsets[first][..., None])
+    # Vectors hold twice as many of these, and each plane is far too small to need more.
+    narrow = np.dtype(np.int32) if math.prod(extents) < 2**30 else INDEX
+    best, offset = build.cast(-math.inf, x.dtype), build.constant(offsets[first][..., None].astype(narrow))
     for tap, moved in zip(np.ndindex(window.size), offsets.tolist(), strict=True):
         rival = images._replace(layout=windows.subscript(front + tap))
         wins = build.map(
             "logical_or", [build.map("greater", [rival, best], flag), build.map("isnan", [rival], flag)], flag
         )
-        offset = build.map("where", [wins, build.cast(moved, INDEX), offset], INDEX)
+        offset = build.map("where", [wins, build.cast(moved, narrow), offset], narrow)
         best = build.map("where", [wins, rival, best], x.dtype)
-    return [
-        _channels_first(best),
-        _channels_first(build.map("add", [offset, build.constant(corners[..., None])], INDEX)),
-    ]
+    winners = build.map("add", [offset, build.constant(corners[..., None].astype(narrow))], narrow)
+    indices: Any = _channels_first(build.cast(winners, INDEX))
+    side_by_side = Window(window.size, window.size, ((0, 0),) * window.ndim, (1,) * window.ndim)
+    if window == side_by_side and math.prod(window.size) * corners.size == math.prod(extents):
+        build.notes[indices] = winners
+    return [_channels_first(best), indices]
 
 
 def max_unpool(build: Builder, y: Array, indices: Array, *, extents: tuple[int, ...]) -> list[Array]:
     if len(y.layout.shape) != len(extents) + 2 or not y.layout.size or not build.supports("add", [y.dtype] * 3):
         raise Unsupported
-    y, indices = _channels_last(y), _channels_last(indices)
+    y, plane = _channels_last(y), math.prod(extents)
     batch, *positions, channels = y.layout.shape
-    plane = math.prod(extents)
-    inside: Any = build.map("bounded", [indices], INDEX, (0, plane - 1, False))
-    starts = np.add.outer(np.arange(batch) * plane * channels, np.arange(channels))
-    shift: Any = build.map("multiply", [inside, build.cast(channels, INDEX)], INDEX)
-    shift = build.map("add", [shift, build.constant(starts.reshape(batch, *[1] * len(positions), channels))], INDEX)
-    zeros: Ref = build.filled(0, y.dtype, (batch, *extents, channels))
-    return [_channels_first(build.update(zeros, y, Layout(y.layout.shape, (0,) * len(y.layout.shape)), "add", shift))]
+    if winners := build.notes.get(indices):  # The windows tile the plane, so each pixel asks just its own.
+        cells = [size for count, extent in zip(positions, extents, strict=True) for size in (count, extent // count)]
+        shape = (batch, *(size for count in positions for size in (count, 1)), channels)
+        pixels = build.constant(np.arange(plane, dtype=winners.dtype).reshape(*cells, 1))
+        order = range(len(shape))
+        won = build.map("equal", [build.reshape(winners, shape), pixels], np.dtype(bool), order=order)
+        spread = build.map("where", [won, build.reshape(y, shape), build.cast(0, y.dtype)], y.dtype, order=order)
+        return [_channels_first(build.reshape(spread, (batch, *extents, channels)))]
+    inside = build.map("bounded", [_channels_last(indices)], INDEX, (0, plane - 1, False))
+    shift = build.map("multiply", [inside, build.cast(channels, INDEX)], INDEX)
+    zeros = build.filled(0, y.dtype, (batch, *extents, channels))
+    target = Layout(y.layout.shape, (plane * channels, *[0] * len(positions), 1))
+    return [_channels_first(build.update(zeros, y, target, "add", shift))]
 
 
 LOWERINGS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler import images, pieces
+from tensorlite.compiler import images, pieces, triangles
 from tensorlite.compiler.builder import Builder, Supports, Unsupported
 from tensorlite.compiler.operations import Array, Call, Literal, Operation, Ref
 from tensorlite.compiler.steps import Access, Buffer
@@ -17,6 +17,7 @@ from tensorlite.core.value import layout_of
 from tensorlite.primitives import indexing, pointwise, products, reductions, shapes
 
 _COMBINE = {reductions.sum: "add", reductions.prod: "multiply", reductions.max: "maximum", reductions.min: "minimum"}
+_SPECIAL = images.LOWERINGS | triangles.LOWERINGS
 _UFUNCS = {primitive: ufunc for ufunc, primitive in pointwise.UFUNCS.items()}
 # Operands that change no value, be it NaN or -0. Adding 0 is not among them.
 _NEUTRAL = {(pointwise.multiply, 0): 1, (pointwise.multiply, 1): 1, (pointwise.divide, 1): 1, (pointwise.power, 1): 1}
@@ -33,7 +34,7 @@ class Lowering(Builder):
             self.arrays[var] = self.constant(value.device.to_host(value.data))
         for instruction in program.instructions:
             operands = [self.arrays[x] if type(x) is Var else x for x in instruction.operands]
-            special: Any = images.LOWERINGS.get(instruction.primitive.name)
+            special: Any = _SPECIAL.get(instruction.primitive.name)
             try:
                 results = (
                     special(self, *operands, **instruction.params) if special else [self.lower(instruction, operands)]
@@ -103,8 +104,6 @@ class Lowering(Builder):
         if combine and not self.supports(combine, [base.dtype] * 3):
             raise Unsupported
         target = Layout.dense(base.layout.shape)
-        if not path and not indices and not combine:
-            return values._replace(layout=values.layout.broadcast(target.shape))
         for position, (view, params) in enumerate(path):
             if (layout := view.view(target, **params)) is None:
                 # A reshape that strides cannot express: write into a copy of that part, and put it back.
@@ -113,6 +112,8 @@ class Lowering(Builder):
                 changed = self.whole(self.write(part, values, indices, path[position + 1 :], combine))
                 return self.update(whole, Ref(changed.source, Layout.dense(target.shape)), target)
             target = layout
+        if not indices and not combine and target.size == base.layout.size and target.is_contiguous:
+            return self.reshape(values._replace(layout=values.layout.broadcast(target.shape)), base.layout.shape)
         if not indices and (result := pieces.overlay(self, base, values, target, combine)):
             return result
         target, shift = self.locate(target, indices) if indices else (target, None)

@@ -152,6 +152,14 @@ class Matmul(Operation):
 
 
 @dataclass(eq=False, kw_only=True)
+class Triangular(Operation):
+    """A `Substitution` into a part of a buffer. Its first operand, which it does not read, filled the other parts."""
+
+    target: Layout
+    unit: bool
+
+
+@dataclass(eq=False, kw_only=True)
 class Call(Operation):
     """A library call. Its results are Operations that name it as their only operand."""
 

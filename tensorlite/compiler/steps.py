@@ -144,15 +144,32 @@ class Product:
     left: Layout | None = None
     epilogue: Kernel | None = None
     """Runs over the result's points, each once it is complete. It neither reduces, joins nor fails."""
+    packed: Access | None = None
+    """A copy of the right operand that a device has arranged for itself."""
     fallible = can_raise = False
 
     @property
     def reads(self) -> list[Access]:
-        return self.operands + (self.epilogue.reads if self.epilogue else [])
+        return self.operands + (self.epilogue.reads if self.epilogue else []) + ([self.packed] if self.packed else [])
 
     @property
     def writes(self) -> list[Access]:
         return [self.result] + (self.epilogue.writes if self.epilogue else [])
+
+
+@dataclass
+class Substitution:
+    """Solves for small stacks of right sides, the first read, with lower triangles, the second.
+
+    With no triangles, it gives the upper Cholesky factors in the upper triangles of the result. Where a matrix is
+    not positive definite, a 0 is left on the diagonal.
+    """
+
+    reads: list[Access]
+    writes: list[Access]
+    unit: bool
+    """The triangles' diagonals count as ones."""
+    fallible = can_raise = False
 
 
 @dataclass
@@ -170,7 +187,7 @@ class LibraryCall:
         return [operand for operand in self.operands if type(operand) is Access]
 
 
-Step = Kernel | Product | LibraryCall
+Step = Kernel | Product | Substitution | LibraryCall
 
 
 def copy_kernel(source: Access, target: Access) -> Kernel:

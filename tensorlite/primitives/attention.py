@@ -47,13 +47,18 @@ def _row_sums(xp: Any, x: Any) -> Any:
     return xp.sum(x, axes=(x.ndim - 1,), keepdims=True)
 
 
-def weights_of(xp: Any, query: Any, key: Any, bias: Any, scoring: Scoring) -> Any:
-    """Return the softmax of the scores, which is all 0 for a query that may see no key."""
+def weights_of(xp: Any, query: Any, key: Any, bias: Any, scoring: Scoring, first: int = 0) -> Any:
+    """Return the softmax of the scores, which is all 0 for a query that may see no key.
+
+    The queries may be a part of a sequence, which starts at the position `first`.
+    """
     scores = xp.matmul(query * scoring.scale, key.mT) + bias
     if scoring.causal:
         like = xp.cast(xp.subscript(query, index=(..., slice(0, 0))), dtype=np.dtype(np.intp))
         rows, columns = (xp.iota(like, size=size) for size in scores.shape[-2:])
-        scores = xp.where(xp.reshape(rows, shape=(*rows.shape, 1)) < columns, -math.inf, scores)
+        scores = xp.where(
+            xp.reshape(rows + first if first else rows, shape=(*rows.shape, 1)) < columns, -math.inf, scores
+        )
     top = xp.detach(xp.max(scores, axes=(scores.ndim - 1,), keepdims=True))
     blind = xp.equal(top, -math.inf)
     powers = xp.exp(scores - xp.where(blind, 0, top))
@@ -73,17 +78,19 @@ def _centered(xp: Any, weights: Any, x: Any) -> Any:
     return x - _row_sums(xp, weights * x)
 
 
-def composed_attention(xp: Any, query: Any, key: Any, value: Any, bias: Any, seeds: Any, *, scoring: Scoring) -> Any:
+def composed_attention(
+    xp: Any, query: Any, key: Any, value: Any, bias: Any, seeds: Any, *, scoring: Scoring, first: int = 0
+) -> Any:
     """Return `attention`, for a back end that wants it as plain products. There must be at least one key."""
     drop = dropper(xp, seeds, key.shape[-2], scoring)
-    return xp.matmul(drop(weights_of(xp, query, key, bias, scoring)), value)
+    return xp.matmul(drop(weights_of(xp, query, key, bias, scoring, first)), value)
 
 
 def composed_gradients(
-    xp: Any, g: Any, query: Any, key: Any, value: Any, bias: Any, seeds: Any, *, scoring: Scoring
+    xp: Any, g: Any, query: Any, key: Any, value: Any, bias: Any, seeds: Any, *, scoring: Scoring, first: int = 0
 ) -> Any:
     """Return `attention_gradients` likewise."""
-    weights, drop = weights_of(xp, query, key, bias, scoring), dropper(xp, seeds, key.shape[-2], scoring)
+    weights, drop = weights_of(xp, query, key, bias, scoring, first), dropper(xp, seeds, key.shape[-2], scoring)
     slopes = weights * _centered(xp, weights, drop(xp.matmul(g, value.mT))) * scoring.scale
     return xp.matmul(slopes, key), xp.matmul(slopes.mT, query), xp.matmul(drop(weights).mT, g)
 

@@ -123,3 +123,16 @@ def test_float32_sums_along_any_axis_are_as_accurate_as_numpys(shape):
     for axis, ours in enumerate(sums):
         exact = x.sum(axis, np.float64)
         assert abs(ours - exact).max() <= max(abs(x.sum(axis) - exact).max(), 8 * np.spacing(ours.max()))
+
+
+def test_the_weight_gradients_of_unrolled_steps_are_one_product():
+    def loss(w, h):
+        for _ in range(6):
+            h = tl.tanh(h @ w.T)
+        return h.sum()
+
+    products = [step for step in steps_of(tl.grad(loss), (40, 40), (8, 40)) if isinstance(step, Product)]
+    assert [step.operands[0].layout.shape for step in products].count((40, 48)) == 1
+    rng = np.random.default_rng(0)
+    w, h = rng.normal(size=(43, 43)) / 6, rng.normal(size=(9, 43))
+    assert_same(compiled_call(tl.grad(loss), w, h), tl.grad(loss)(w, h), 64)

@@ -11,17 +11,21 @@ import numpy as np
 
 from tensorlite.compiler import memory
 from tensorlite.compiler.schedule import schedule
-from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product
+from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Substitution
 from tensorlite.core.device import Device
 from tensorlite.core.program import Program
 from tensorlite.devices.cpu import llvm, scalars
-from tensorlite.devices.cpu.loops import arrange
+from tensorlite.devices.cpu.loops import Nest, arrange
 from tensorlite.devices.cpu.matmul import emit_product
 from tensorlite.devices.cpu.nests import emit_nest
 from tensorlite.devices.cpu.runtime import runtime, thread_count
+from tensorlite.devices.cpu.substitution import emit_substitution
+from tensorlite.devices.cpu.tiling import pack_shared
 
 Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""
+
+_EMITTERS: dict[type, Any] = {Nest: emit_nest, Product: emit_product, Substitution: emit_substitution}
 
 
 class NativeProgram:
@@ -33,7 +37,7 @@ class NativeProgram:
         target = llvm.host()
         self.device = device
         self.steps: list[Any] = []
-        for step in schedule(program, state, scalars.supports):
+        for step in pack_shared(schedule(program, state, scalars.supports), target):
             if isinstance(step, Kernel):
                 self.steps += arrange(step, target.vector_bytes)
             elif isinstance(step, LibraryCall) or step.writes[0].buffer.size:
@@ -44,23 +48,16 @@ class NativeProgram:
         constants = [buffer for buffer in buffers if buffer.constant is not None]
         self.constants = {buffer: slot for slot, buffer in enumerate(constants, 1 + self.array_count)}
 
-        threads = thread_count()
         native = {
-            position: emit_product(step, target, threads, general)
-            if isinstance(step, Product)
-            else emit_nest(step, general)
+            position: _EMITTERS[type(step)](step, target, thread_count(), general)
             for position, step in enumerate(self.steps)
             if not isinstance(step, LibraryCall)
         }
         self._code = llvm.load_steps([function for function, _, _ in native.values()])
-        self._calls = {
-            position: (
-                address,
-                tasks,
-                np.array([*itertools.chain(*map(self._locate, arguments)), *function.numbers], np.int64),
-            )
-            for (position, (function, arguments, tasks)), (address, _) in zip(native.items(), self._code, strict=True)
-        }
+        self._calls: dict[int, tuple[int, int, np.ndarray]] = {}
+        for (position, (function, arguments, tasks)), (address, _) in zip(native.items(), self._code, strict=True):
+            table = [*itertools.chain(*map(self._locate, arguments)), *function.numbers]
+            self._calls[position] = address, tasks, np.array(table, np.int64)
         self._wake = runtime().wake if any(tasks > 1 for _, tasks, _ in self._calls.values()) else None
         self._idle: list[tuple[list[Stage], Any]] = []
 

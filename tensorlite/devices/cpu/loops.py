@@ -18,6 +18,8 @@ from tensorlite.core.layout import Layout
 _WORK_PER_TASK = 100_000  # Scalar operations. Less is quicker on one core than moved to another.
 _MOST_TASKS = 32
 _SHORT = 32  # Reductions up to this length go innermost, whatever their strides.
+_LARGE = 1 << 14
+_LINE_BYTES = 64
 _WORTH_PACKING = 16  # Uses of each element.
 _MOST_NARROW_TERMS = 64  # A longer float32 sum runs in float64, so it is at least as accurate as NumPy's pairwise one.
 
@@ -105,6 +107,8 @@ def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Ne
     order = sorted(axes, key=lambda axis: (axis in inner, axis == vector))
     nest = _relaid(kernel, lambda layout: layout.permute(order))
     nest.vector_axis, nest.lanes = None if vector is None else order.index(vector), lanes
+    if len(free) == len(order) > 1 and order[-1] == vector:
+        nest = _tiled(nest)
     if threaded:
         _share(nest, [order.index(axis) for axis in free])
     before, after = _packed(nest), _partial_results(nest)
@@ -139,6 +143,28 @@ def _vector_cost(kernel: Kernel, axis: int, lanes: int) -> float:
         elif store.access.layout.strides[axis] != 1:
             total += 1 / terms if terms <= _SHORT else 2
     return total
+
+
+def _tiled(nest: Nest) -> Nest:
+    """Where the vector crosses an array's rows, use up each cache line that it meets before moving on."""
+    *outer, vector = range(len(nest.extents))
+    large = [each for each in nest.reads + nest.writes if all(each.layout.strides) and each.layout.size >= _LARGE]
+    crossed = [each for each in large if abs(each.layout.strides[vector]) * each.buffer.dtype.itemsize > _LINE_BYTES]
+    for buffer, layout in crossed:
+        axis = min(outer, key=lambda at: abs(layout.strides[at]))
+        extent, line = nest.extents[axis], _LINE_BYTES // buffer.dtype.itemsize
+        length = next((each for each in range(line, 3, -1) if extent % each == 0), None)
+        if (
+            length
+            and len(nest.regions[axis]) == 1
+            and all(axis in s.reduced or vector not in s.reduced for s in nest.stores)
+        ):
+            shape = (*nest.extents[:axis], extent // length, length, *nest.extents[axis + 1 :])
+            order = sorted(range(len(shape)), key=lambda at: at == axis + 1)
+            tiled = _relaid(nest, lambda old: recut(old, shape).permute(order))
+            tiled.vector_axis, tiled.lanes = vector, min(nest.lanes, 8)
+            return tiled if extent > length else nest
+    return nest
 
 
 def _packed(nest: Nest) -> list[Kernel]:

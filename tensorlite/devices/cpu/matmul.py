@@ -86,7 +86,14 @@ class _Writer:
 
             def columns(panel: Index, width: int) -> None:
                 column = panel * plan.width
-                source = self.pack(right + column * self.strides(1)[-1], depth, width)
+                source: tuple[Pointer, Index]
+                if self.product.packed and width == plan.width:
+                    source = (
+                        self.pointers[self.product.packed] + column * function.number(self.inner) + start * width,
+                        width,
+                    )
+                else:
+                    source = self.pack(right + column * self.strides(1)[-1], depth, width)
                 self.rows_by_panel(left, source, result + column, rows, start, depth, width)
 
             if whole_panels:
@@ -146,8 +153,9 @@ class _Writer:
     def tiles(self, rows: tuple[Lanes, Lanes], write: Callable[[Index, int], None]) -> None:
         """Call `write` with the first row and the height of each tile in a block."""
         function, height = self.function, self.plan.height
-        last_height = self.rows % height
-        whole = function.number(self.rows - last_height)
+        are_equal = self.rows % self.plan.block == 0
+        last_height = (self.plan.block if are_equal else self.rows) % height
+        whole = rows[1] - last_height if are_equal else function.number(self.rows - last_height)
         with function.loop(rows[0], _least(rows[1], whole), height) as row:
             write(row, height)
         if last_height:
@@ -157,7 +165,7 @@ class _Writer:
     def pack_left(self, left: Pointer, rows: tuple[Lanes, Lanes], depth: Lanes) -> Pointer:
         """Copy a block of a transposed operand, so that each tile's elements follow each other as it uses them."""
         function, plan = self.function, self.plan
-        packed = function.scratch(self.dtype, _power_of_two(plan.block * plan.depth))
+        packed = function.scratch(self.dtype, _power_of_two((plan.block + plan.height) * plan.depth))
         with function.loop(0, depth) as k:
             source = left + k * self.strides(0)[-1]
 

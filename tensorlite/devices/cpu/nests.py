@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tensorlite.compiler.steps import Access, Statement, Store
 from tensorlite.devices.cpu import scalars
 from tensorlite.devices.cpu.ir import BOOL, Function, Index, Lanes, Pointer, Variable, assemble
+from tensorlite.devices.cpu.llvm import Target
 from tensorlite.devices.cpu.loops import Nest
 
 
@@ -24,7 +25,7 @@ class Point(NamedTuple):
     """Along each of those loops, the start of the region that it is in."""
 
 
-def emit_nest(nest: Nest, general: bool) -> tuple[Function, list[Access], int]:
+def emit_nest(nest: Nest, target: Target, threads: int, general: bool) -> tuple[Function, list[Access], int]:
     """Return the function for a nest, its arguments, and its number of tasks."""
     arguments = list(dict.fromkeys(nest.reads + nest.writes))
     function = Function(len(arguments), general)

@@ -6,15 +6,19 @@ Only `depth` changes the order in which terms are added, and it does not depend 
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorlite.compiler.steps import Product
+from tensorlite.compiler.steps import Access, Buffer, Product, Step, copy_kernel
+from tensorlite.core.layout import Layout
 from tensorlite.devices.cpu.llvm import Target
 
 PANEL_BYTES = 16 * 1024  # Of the right operand, to stay in the L1 cache.
 BLOCK_BYTES = 128 * 1024  # Of the left operand, to stay in the L2 cache.
 _PRODUCTS_PER_TASK = 200_000
 _MOST_TASKS = 256
+_FEWEST_USES = 3
 
 
 class Tiling(NamedTuple):
@@ -63,14 +67,35 @@ def tiling(product: Product, target: Target, threads: int) -> Tiling:
         """Count the multiplications of the busiest thread, and the elements that it fetches as so many more."""
         block, groups = choice
         span = ceil(panels, groups) * width
-        return ceil(matrices * ceil(rows, block) * groups, threads) * (
-            block * span + 12 * span + (20 if scattered else 6) * block
-        )
+        # Neighbouring kernels share out rows, so a thread that takes columns gets and leaves data in other caches.
+        fetched = (3 if product.packed else 12) * span + (20 if scattered else 6) * block
+        crossing = (groups > 1) * 16 * block * span / inner
+        return ceil(matrices * ceil(rows, block) * groups, threads) * (block * span + fetched + crossing)
 
     fewest = ceil(rows, max(height, BLOCK_BYTES // (depth * itemsize)))
-    blocks = {_even(rows, ceil(rows, count), height) for count in range(fewest, fewest + threads)}
+    # Blocks are equal, or else all but the last are whole tiles.
+    counts = range(fewest, fewest + threads)
+    blocks = {_even(rows, ceil(rows, count), height) for count in counts}
+    blocks |= {rows // count for count in counts if rows % count == 0 and rows // count % height * 2 > height}
     block, groups = min(
         ((block, groups) for block in sorted(blocks) for groups in range(1, min(panels, threads) + 1)), key=time
     )
     tasks = min(matrices * ceil(rows, block) * groups, _MOST_TASKS) if threads > 1 else 1
     return Tiling(lanes, height, width, depth, block, groups, scattered and panels >= 3 * groups, tasks)
+
+
+def pack_shared(steps: list[Step], target: Target) -> Iterator[Step]:
+    """Yield the steps, with a kernel that packs the panels of each right operand that several products share."""
+    writes = Counter(buffer for step in steps for buffer in {access.buffer for access in step.writes})
+    uses = Counter(step.operands[1] for step in steps if isinstance(step, Product))
+    packed: dict[Access, Access] = {}
+    for step in steps:
+        if isinstance(step, Product) and uses[right := step.operands[1]] >= _FEWEST_USES and writes[right.buffer] <= 1:
+            (*stack, inner, columns), (*_, down, across), offset = right.layout
+            width = tiling(step, target, 1).width
+            if not stack and columns > width and right not in packed:
+                panels = Layout((columns // width, inner, width), (width * across, down, across), offset)
+                packed[right] = Access(Buffer(panels.size, right.buffer.dtype), Layout.dense(panels.shape))
+                yield copy_kernel(Access(right.buffer, panels), packed[right])
+            step.packed = packed.get(right)
+        yield step

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from tensorlite.core.value import Spec
 from tensorlite.primitives.matrices import algebra
 from tensorlite.primitives.matrices.algebra import adjoint, columns, conj, joined, rows, stacked, triangle
 from tensorlite.primitives.pointwise import DISCRETE
+from tensorlite.primitives.shapes import subscript
 
 _PIVOT = np.dtype(np.int32)
+_BANDED = 256
 
 
 def shorter_side(a: Any) -> Any:
@@ -32,10 +35,23 @@ def _unless_deficient(xp: Any, upper: Any, x: Any) -> Any:
     return algebra.unless(xp, xp.sum(lost, axes=(lost.ndim - 2, lost.ndim - 1), keepdims=True), x)
 
 
+def _lower_product(xp: Any, x: Any, y: Any) -> Any:
+    """Return the lower triangle of `x.mT @ y`, for lower triangles. By bands of rows, that is a third of the work."""
+    size = x.shape[-1]
+    if type(size) is not int or size < _BANDED:
+        return triangle(xp, xp.matmul(x.mT, y), lower=True)
+    product = xp.full(xp.cast(0, dtype=y.dtype), shape=y.shape)
+    for start, stop in pairwise(size * band // 4 for band in range(5)):
+        band = xp.matmul(columns(xp, rows(xp, x, start), start, stop).mT, columns(xp, rows(xp, y, start), 0, stop))
+        place = {"index": (..., slice(start, stop), slice(stop))}
+        product = xp.assign(product, band, path=((subscript, place),))
+    return triangle(xp, product, lower=True)
+
+
 def _cholesky_vjp(xp: Any, g: Any, a: Any, out: Any, *, upper: bool) -> Any:
     if upper:
         return _cholesky_vjp(xp, g.mT, a.mT, out.mT, upper=False).mT
-    inner = triangle(xp, xp.matmul(out.mT, triangle(xp, g, lower=True)), lower=True)
+    inner = _lower_product(xp, out, triangle(xp, g, lower=True))
     inner = xp.where(algebra.on_diagonal(xp, inner), 0.5 * inner, inner)
     half = xp.solve_triangular(out.mT, inner, lower=False, unit=False)
     return algebra.as_read(xp, _over_transpose(xp, half, adjoint(xp, out), lower=False), a, lower=True)

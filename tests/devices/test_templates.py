@@ -1,0 +1,63 @@
+"""Triangular solves, Cholesky's factorization and attention in native code, against SciPy and the plain kernels."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import tensorlite as tl
+from tests.rig.oracles import assert_same, compiled_call
+
+
+def positive_definite(shape, dtype=np.float64):
+    root = np.random.default_rng(0).normal(size=(*shape, shape[-1]))
+    return (root @ root.mT / shape[-1] + np.eye(shape[-1])).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1,), (7, 3), (32,), (2, 77)])
+def test_cholesky_matches_lapack_and_reads_one_triangle(shape, dtype):
+    a = positive_definite(shape, dtype)
+    lower = np.where(np.tri(shape[-1], dtype=bool), a, np.nan)
+    factors = compiled_call(lambda a: (tl.linalg.cholesky(a), tl.linalg.cholesky(a.mT, upper=True)), lower)
+    assert_same(factors, (np.linalg.cholesky(a), np.linalg.cholesky(a, upper=True)), 16)
+
+
+@pytest.mark.parametrize(("shape", "columns"), [((5,), 1), ((70,), 1), ((2, 45), 37), ((130,), 300)])
+@pytest.mark.parametrize(("lower", "unit_diagonal"), [(True, False), (False, True)])
+def test_triangular_solves_match_lapack(shape, columns, lower, unit_diagonal):
+    a, b = positive_definite(shape), np.random.default_rng(1).normal(size=(columns, shape[-1])).T
+    options = {"lower": lower, "unit_diagonal": unit_diagonal}
+    solution = compiled_call(lambda a, b: tl.scipy.linalg.solve_triangular(a, b, **options), a, b)
+    assert_same(solution, scipy.linalg.solve_triangular(a, b, **options), 64)
+
+
+def test_a_compiled_factorization_that_fails_raises_as_numpy_does():
+    good = positive_definite((40,))
+    bad = good.copy()
+    bad[37, 37] = 0
+    for function in (tl.linalg.cholesky, lambda a: tl.scipy.linalg.solve_triangular(a, a)):
+        compiled = tl.jit(function, strict=True)
+        compiled(good)
+        with pytest.raises(np.linalg.LinAlgError):
+            compiled(bad)
+
+
+def test_the_gradient_of_a_large_log_determinant_is_the_inverse():
+    a = positive_definite((261,))
+    gradient = tl.grad(lambda a: 2 * tl.log(tl.diagonal(tl.linalg.cholesky(a))).sum())
+    assert_same([gradient(a), compiled_call(gradient, a)], [np.linalg.inv(a)] * 2, 256)
+
+
+@pytest.mark.parametrize(("causal", "dropout"), [(True, 0.0), (False, 0.25)])
+def test_attention_in_blocks_gives_what_its_kernel_gives(causal, dropout):
+    rng = np.random.default_rng(0)
+    query, key, value = (rng.normal(size=(2, length, 2)) for length in (37, 41, 41))
+    bias = None if causal else rng.normal(size=(37, 41))
+
+    def loss(*operands):
+        return (tl.nn.functional.scaled_dot_product_attention(*operands, bias, dropout, causal) ** 2).sum()
+
+    both = tl.value_and_grad(loss, (0, 1, 2))
+    expected = both(query, key, value)
+    tl.manual_seed(0)
+    assert_same(compiled_call(both, query, key, value), expected, 64)
