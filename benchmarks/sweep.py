@@ -1,4 +1,4 @@
-"""Every test record beside NumPy on a million elements, its backward pass beside its forward pass, and each ufunc on 16.
+"""Every test record beside NumPy on a million elements, its backward beside its forward, and each ufunc on 16.
 
 python sweep.py [pattern for the records' names] [--shard 2/5] [--all] [--elements N]
 
@@ -56,16 +56,17 @@ def stretched(case, target, stretches, taped):
             arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
             tensors = [tl.tensor(array, requires_grad=taped and array.dtype.kind in "fc") for array in arrays]
             start = time.perf_counter()
+            case.call(np, *arrays)
             size = max(1, *(np.size(array) for array in (*arrays, *leaves(case.call(tl, *tensors)))))
         except (ValueError, IndexError, TypeError, RuntimeError, AssertionError):
             return None
-        room = LONGEST / (time.perf_counter() - start)
+        room = 2 * LONGEST / (time.perf_counter() - start)
         if size >= 0.9 * target or (room < 2 and previous):
             return arrays, tensors, size
-        # The size is taken to grow as the power of the length that the last step showed.
+        # The size is taken to grow as the power of the length that the last step showed, and the time as its square.
         power = max(math.log(size / previous[1], length / previous[0]), 1) if previous else 4
         previous = length, size
-        length = math.ceil(length * min(target / size, max(room, 2), 12) ** (1 / power))
+        length = math.ceil(length * min(target / size, max(math.sqrt(room), 2), 12) ** (1 / power))
     return None
 
 
