@@ -3,7 +3,7 @@
 python sweep.py [pattern for the records' names] [--shard 2/5] [--all] [--elements N]
 
 A line is printed as soon as a record misses a limit. A record's axes of length 3, or else all its axes, are stretched
-until an input or a result is large enough, or a call would take a tenth of a second.
+until an input or a result is large enough, or its calls would take a tenth of a second.
 """
 
 import argparse
@@ -28,7 +28,7 @@ FORWARD, BACKWARD, UFUNC = 1.2, 6, 1e-6
 """The limits: a ratio to NumPy, a ratio to forward, and seconds more than NumPy."""
 FIXED = 100e-6
 """What a record's few calls may cost beyond a ratio, since a view takes no time at any size."""
-LONGEST = 0.1
+LONGEST = 0.08
 
 
 def seconds(function):
@@ -52,10 +52,10 @@ def stretched(case, target, stretches, taped):
     length, rng, previous = 4, np.random.default_rng(0), None
     while length <= 4 * target:
         shapes = [tuple(length if stretches(size) else size for size in each.shape) for each in case.inputs]
+        start = time.perf_counter()
         try:
             arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
             tensors = [tl.tensor(array, requires_grad=taped and array.dtype.kind in "fc") for array in arrays]
-            start = time.perf_counter()
             case.call(np, *arrays)
             size = max(1, *(np.size(array) for array in (*arrays, *leaves(case.call(tl, *tensors)))))
         except (ValueError, IndexError, TypeError, RuntimeError, AssertionError):
@@ -87,9 +87,8 @@ def beside_forward(case, arrays, tensors):
 
     def forward():
         case.call(tl, *tensors)
-        for result in results:  # A view is free, but its gradient has to be read and written.
-            if result.base is not None:
-                result.copy(), result.base.copy()
+        # A view or a few elements cost nothing, but the cotangents have to be read and the gradients written.
+        return [each.copy() for each in (*wanted, *(result for result in results if result.base is not None))]
 
     def backward():
         tl.autograd.grad(results, wanted, seeds, retain_graph=True, allow_unused=True)

@@ -11,6 +11,7 @@ from tensorlite.core import dtypes
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import NUMBERS, DType
+from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import Size, same
 from tensorlite.core.value import PRIVATE, SHARED, Value
 from tensorlite.handle.memory import Handle, value_of
@@ -91,4 +92,5 @@ def _stack(items: Sequence[Any], dtype: DType | None, device: Device) -> Value:
         shapes = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ValueError(f"setting an array element with a sequence: the elements have different shapes, {shapes}")
     dtype = np.result_type(*{part.dtype for part in parts})
-    return join([reshape(as_dtype(part, dtype), shape=(1, *part.shape)) for part in parts], 0)
+    params = {"shape": (1, *parts[0].shape)}
+    return join([apply_unary(reshape, as_dtype(part, dtype), params) for part in parts], 0)

@@ -13,9 +13,10 @@ from tensorlite.core.layout import spell_out
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Size, broadcast_shapes, same, shape_of
 from tensorlite.core.value import Value
+from tensorlite.handle import direct
 from tensorlite.handle.convert import as_dtype, as_value, holds_tensors
 from tensorlite.handle.leaving import peek
-from tensorlite.handle.memory import Handle, Step, is_scalar, stable, value_of, write
+from tensorlite.handle.memory import Handle, Step, is_scalar, is_written_back, stable, value_of, write
 from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import cast, where
 from tensorlite.primitives.shapes import inverse, permute, reshape, subscript
@@ -178,11 +179,24 @@ def _source(source: Any, like: Value) -> Any:
     return stable(as_value(source, like.dtype, like.device))
 
 
+def _assign(memory: np.ndarray, index: Any, source: Any) -> None:
+    """Assign as the primitive does. NumPy can miss an overlap, and lets the layout decide which repeat is the last."""
+    if type(source) is np.ndarray and np.may_share_memory(memory, source):
+        source = source.copy()
+    items = index if type(index) is tuple else (index,)
+    memory[*[np.asarray(item, order="C") if type(item) is np.ndarray else item for item in items]] = source
+
+
 def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
     """Carry out `target[index] = source`, or with `accumulate`, `np.add.at`."""
+    items = basic(index)
+    if how is assign and (
+        (items is not None and is_written_back(target, items, source))
+        or direct.attempt_write(target, _assign, (index, source))
+    ):
+        return None
     # No Value of the target may be held during the write, or it could not happen in place.
     values = _source(source, value_of(target))
-    items = basic(index)
     if items is not None:
         selection = Selection([(subscript, {"index": items})], [], 0, True)
     elif how is assign and (masked := _masked(value_of(target), index, values)) is not None:

@@ -17,7 +17,7 @@ from tensorlite.core.layout import compose
 from tensorlite.core.modes import TAPED, UNTAPED, current, using
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_unary
-from tensorlite.core.sizes import names_in
+from tensorlite.core.sizes import names_in, same
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import PRIVATE, SHARED, WINDOW, Spec, Value, layout_of
 from tensorlite.primitives.indexing import assign, gather, region
@@ -241,6 +241,17 @@ def write(
     elif old.node is not None and new.node is not None and old.node.owner is not None:
         new.node.owner, old.node.owner = old.node.owner, None  # retain_grad() follows the handle.
     root._value = new
+
+
+def is_written_back(target: Handle, index: tuple[Any, ...], source: Any) -> bool:
+    """Say whether `target[index] = source` is allowed and changes nothing, as at the end of `target[index] += y`."""
+    view, outer = source._memory if isinstance(source, Handle) else None, target._memory
+    if type(view) is not View or view.route is None or view.root is not root_of(target):
+        return False
+    route, cut = (outer.route, outer.cut) if type(outer) is View else (None, None)
+    if view.route[0] is not route or view.cut is not cut or not same(view.route[1], (subscript, {"index": index})):
+        return False
+    return view.root._value.memory != SHARED and _check_write(target, None)
 
 
 def _check_write(target: Handle, source: Any) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlite.core.value import Value
 from tensorlite.handle.attributes import Attributes
+from tensorlite.handle.direct import attempt_write
 from tensorlite.handle.indexing import store
 from tensorlite.handle.memory import Handle, value_of
 from tensorlite.handle.table import FUNCTIONS, call
@@ -188,7 +189,8 @@ class Methods(Attributes):
 
     def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         """Sort along `axis`, in place."""
-        store(self, ..., call(FUNCTIONS[np.sort], (self, operator.index(axis), *args), kwargs))
+        if kwargs or not attempt_write(self, np.ndarray.sort, (axis, *args)):
+            store(self, ..., call(FUNCTIONS[np.sort], (self, operator.index(axis), *args), kwargs))
 
     def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         """Put the `kth` smallest element in its sorted place, with none larger before it and none smaller after."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import GenericAlias
@@ -17,7 +18,7 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_binary, apply_unary
 from tensorlite.core.sizes import Size
 from tensorlite.core.value import PRIVATE, Value
-from tensorlite.handle import gradients, indexing
+from tensorlite.handle import direct, gradients, indexing
 from tensorlite.handle.conversions import Conversions
 from tensorlite.handle.convert import as_value, leading, operand
 from tensorlite.handle.flat import Flat
@@ -70,7 +71,14 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator, Operator]:
             other = leading(other, mine)
         return wrap(apply_binary(primitive, other, mine))
 
+    ufunc = getattr(np, primitive.name)
+
+    def update(memory: np.ndarray, other: Any) -> None:
+        ufunc(memory, other, memory)
+
     def in_place(self: Tensor, other: Any) -> Tensor:
+        if direct.attempt_write(self, update, (other,)):
+            return self
         result = plain(self, other)
         if result is NotImplemented or is_scalar(self):
             return result
@@ -221,6 +229,8 @@ class Tensor(Methods, Conversions):
                 params: dict[str, Any] = {"index": items}
                 steps = [(shapes.subscript, params)]
                 value = apply_unary(shapes.subscript, array, params)
+            elif array.node is None and direct.is_fresh(picked := direct.attempt(operator.getitem, (self, index))):
+                return wrap(Value(picked, array.device))
             else:
                 selection = indexing.select(array, index)
                 steps = selection.steps + [(gather, {"indices": selection.indices})] * bool(selection.indices)

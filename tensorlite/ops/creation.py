@@ -19,6 +19,7 @@ from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
+from tensorlite.ops.delegation import delegates
 from tensorlite.primitives import shapes
 
 __all__ = [
@@ -316,7 +317,7 @@ def arange(
     return from_numpy(made, device, requires_grad=requires_grad)
 
 
-@implements(np.linspace)
+@delegates(np.linspace)
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,

@@ -20,6 +20,7 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.creation import as_shape, as_tensor, as_tensors, asarray, copy, on_host
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims, ravel, reshape
 from tensorlite.ops.ufuncs import into
 from tensorlite.primitives import shapes
@@ -159,7 +160,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Tensor:
     return copy(a) if result is a else result
 
 
-@implements(np.tile)
+@delegates(np.tile)
 def tile(A: ArrayLike, reps: Any) -> Tensor:
     """Repeat the whole array `reps` times along each axis."""
     a, reps = as_tensor(A), as_shape(reps)
@@ -170,7 +171,7 @@ def tile(A: ArrayLike, reps: Any) -> Tensor:
     return reshape(copies, [count * length for count, length in pairs])
 
 
-@implements(np.repeat)
+@delegates(np.repeat)
 def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tensor:
     """Repeat each element, along an axis or after flattening."""
     a = ravel(a) if axis is None else atleast_1d(a)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,14 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
 from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.joining import along
 from tensorlite.ops.selection import where as choose
 from tensorlite.ops.shapes import atleast_1d, broadcast_to, diagonal, ravel
 from tensorlite.ops.ufuncs import into
 from tensorlite.primitives import pointwise, reductions, shapes
+from tensorlite.primitives.complaints import warn
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "max", "mean", "min", "prod",
@@ -238,7 +239,7 @@ def mean(
     inner, outer = _averaging_dtypes(a, dtype)
     count = _count(a, axis, keepdims, where)
     if type(count) is int and count == 0:
-        warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=3)
+        warn("Mean of empty slice")
     quotient = sum(a, axis, inner, None, keepdims, where=where) / count
     return into(out, as_dtype(value_of(quotient), outer), "mean", "unsafe")
 
@@ -253,7 +254,7 @@ def lost_degrees(ddof: float, correction: float | None) -> float:
     return ddof if correction is None else correction
 
 
-@implements(np.var)
+@delegates(np.var)
 def var(
     a: ArrayLike,
     axis: Axis = None,
@@ -276,12 +277,12 @@ def var(
     if ddof := lost_degrees(ddof, correction):
         count = builtins.max(count - ddof, 0) if type(count) is int else maximum(count - ddof, 0)
     if isinstance(count, int | float) and count == 0:
-        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=3)
+        warn("Degrees of freedom <= 0 for slice")
     total = sum(squared_size(gap), axis, None, None, keepdims, where=where)
     return into(out, as_dtype(value_of(total / count), outer), "var", "unsafe")
 
 
-@implements(np.std)
+@delegates(np.std)
 def std(
     a: ArrayLike,
     axis: Axis = None,

@@ -12,6 +12,7 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.ops.creation import arange, as_tensor, copy, zeros_like
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import maximum, minimum, positive, rint
 from tensorlite.ops.joining import along
 from tensorlite.ops.shapes import diagonal, ravel
@@ -33,7 +34,7 @@ def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /) -> 
     return wrap_array(pointwise.where(mask, operand(x, device), operand(y, device)))
 
 
-@implements(np.nonzero)
+@delegates(np.nonzero)
 def nonzero(a: ArrayLike) -> tuple[Tensor, ...]:
     """Return the indices of the elements that are not zero, an array for each axis."""
     return FUNCTIONS[None](np.nonzero, (as_tensor(a).detach(),), {})
@@ -66,7 +67,7 @@ def clip(
     return into(out, clipping.clip(*operands(a, low, high)), "clip", broadcasts=True)
 
 
-@implements(np.round, np.around)
+@delegates(np.round, np.around)
 def round(a: ArrayLike, decimals: int = 0, out: Any = None) -> Tensor:
     """Round to a number of decimals, with halves going to the even neighbour."""
     a = as_tensor(a)
@@ -117,14 +118,14 @@ def _below(m: Tensor, k: int) -> Tensor:
     return rows[:, None] + k >= columns
 
 
-@implements(np.tril)
+@delegates(np.tril)
 def tril(m: ArrayLike, k: int = 0) -> Tensor:
     """Return the matrices with zeros above their `k`th diagonal."""
     m = as_tensor(m)
     return where(_below(m, k), m, zeros_like(m, shape=()))
 
 
-@implements(np.triu)
+@delegates(np.triu)
 def triu(m: ArrayLike, k: int = 0) -> Tensor:
     """Return the matrices with zeros below their `k`th diagonal."""
     m = as_tensor(m)

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, could_be_same, same, typical
-from tensorlite.core.value import PRIVATE, layout_of
+from tensorlite.core.value import PRIVATE, Value, layout_of
+from tensorlite.handle import direct
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, linked, view_of, wrap_array
@@ -226,13 +228,21 @@ def diagonal_view(a: Tensor, offset: int, axis1: int, axis2: int, writeable: boo
     return view_of(a, flat, (shapes.subscript, {"index": (..., every)}), writeable=writeable)
 
 
+def _part(z: Tensor, primitive: Primitive) -> Tensor:
+    """Return a view of the real or imaginary parts. The primitive copies them, which NumPy's own view spares."""
+    part = direct.attempt(operator.attrgetter(primitive.name), (z,))
+    if type(part) is not np.ndarray:
+        return view_of(z, (primitive, {}))
+    return linked(Value(part, z.device, memory=value_of(z).memory), z, [(primitive, {})])
+
+
 @implements(np.real)
 def real(val: ArrayLike) -> Any:
     """Return a view of the real parts. That of a Python number is a Python number."""
     if type(val) in (int, float, complex):
         return val.real
     val = as_tensor(val)
-    return view_of(val, (pointwise.real, {})) if val.dtype.kind == "c" else val
+    return _part(val, pointwise.real) if val.dtype.kind == "c" else val
 
 
 @implements(np.imag)
@@ -242,5 +252,5 @@ def imag(val: ArrayLike) -> Any:
         return val.imag
     val = as_tensor(val)
     if val.dtype.kind == "c":
-        return view_of(val, (pointwise.imag, {}))
+        return _part(val, pointwise.imag)
     return broadcast_to(zeros_like(val, shape=()), val.shape)

@@ -21,6 +21,7 @@ from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.table import FUNCTIONS
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.creation import as_tensor, asarray
+from tensorlite.ops.delegation import by_numpy, in_numpy
 from tensorlite.primitives import pointwise
 
 
@@ -56,6 +57,7 @@ class Ufunc(Protocol):
 
 
 _new = object.__new__
+_FOLDS = ("reduce", "accumulate", "reduceat")
 _ATTRIBUTES = ("nin", "nout", "nargs", "identity", "ntypes", "types", "signature", "resolve_dtypes")
 
 
@@ -65,7 +67,7 @@ def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
 
     def unary(x: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
-            return _call(original, primitives, (x,), out, **options)
+            return _with_keywords(original, primitives, (x,), out, options)
         result = _new(Tensor)
         result._value = apply_unary(primitive, (x._value or x._refresh()) if type(x) is Tensor else as_value(x))
         result._memory = result._grad = None
@@ -73,7 +75,7 @@ def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
 
     def binary(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
-            return _call(original, primitives, (x1, x2), out, **options)
+            return _with_keywords(original, primitives, (x1, x2), out, options)
         if type(x1) is Tensor and type(x2) is Tensor:
             x, y = x1._value or x1._refresh(), x2._value or x2._refresh()
         elif type(x1) is Tensor and type(x2) in NUMBERS:
@@ -90,17 +92,16 @@ def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
         inputs, outs = args[: original.nin], args[original.nin :]
         if not original.nin <= len(args) <= original.nargs or (outs and out is not None):
             raise TypeError(f"{original.__name__} takes {original.nin} inputs and at most {original.nout} outputs")
-        outs += (None,) * (original.nargs - len(args))
-        return _call(original, primitives, inputs, outs if out is None else out, **options)
+        if outs:
+            out = outs + (None,) * (original.nargs - len(args))
+        return _with_keywords(original, primitives, inputs, out, options)
 
     function: Any = general if original.nout > 1 or original.nin > 2 else unary if original.nin == 1 else binary
     function.__name__ = function.__qualname__ = original.__name__
     function.__module__ = "tensorlite"
     function.__doc__ = f"As `numpy.{original.__name__}`, element by element, with gradients."
     vars(function).update({name: getattr(original, name) for name in _ATTRIBUTES})
-    vars(function).update(
-        {name: _method(name, original) for name in ("reduce", "accumulate", "reduceat", "outer", "at")}
-    )
+    vars(function).update({name: _method(name, original) for name in (*_FOLDS, "outer", "at")})
     FUNCTIONS[original] = function
     return function
 
@@ -109,9 +110,28 @@ def _method(name: str, original: np.ufunc) -> Callable[..., Any]:
     """Return a ufunc's method, whose code loads at its first call."""
 
     def method(*args: Any, **kwargs: Any) -> Any:
+        if name in _FOLDS and (result := by_numpy(getattr(original, name), args, kwargs)) is not NotImplemented:
+            return result
         return getattr(import_module("tensorlite.ops.calculation.methods"), name)(original, *args, **kwargs)
 
     return method
+
+
+def _with_keywords(
+    original: np.ufunc, primitives: tuple[Primitive, ...], args: tuple[Any, ...], out: Any, options: dict[str, Any]
+) -> Any:
+    """Call a ufunc with keywords: NumPy's own if it can be, which writes into `out` without a temporary."""
+
+    def write(memory: np.ndarray, *inputs: Any, **keywords: Any) -> None:
+        original(*inputs, out=memory, **keywords)
+
+    target = out[0] if type(out) is tuple and len(out) == 1 else out
+    if out is None and "where" not in options:  # What that leaves out is zero here, and uninitialised in NumPy.
+        if (result := by_numpy(original, args, options)) is not NotImplemented:
+            return result
+    elif isinstance(target, Tensor | np.ndarray) and in_numpy(write, as_tensor(target), *args, **options):
+        return target
+    return _call(original, primitives, args, (None,) * original.nout if out is None else out, **options)
 
 
 def _call(
@@ -127,7 +147,7 @@ def _call(
     subok: bool = True,
     signature: Any = None,
 ) -> Any:
-    """Call a ufunc with keywords."""
+    """Call a ufunc's primitives with its keywords."""
     name = original.__name__
     outs = out if type(out) is tuple else (out,) * (original.nout if out is ... else 1)
     if len(outs) != original.nout:

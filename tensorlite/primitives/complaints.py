@@ -13,13 +13,18 @@ _SHOWN: dict[str, Any] = {}
 """For each file, the record that lets `warnings` show a message once for a line."""
 
 
+def warn(message: str, kind: type[Warning] = RuntimeWarning) -> None:
+    """Issue a warning at the user's line."""
+    file, line = user_line()
+    warnings.warn_explicit(message, kind, file, line, registry=_SHOWN.setdefault(file, {}))
+
+
 def _complain(faults: Any, kind: type[Exception], message: str, for_each: bool) -> Any:
     if faults.any():
         if not issubclass(kind, Warning):
             raise kind(message)
-        file, line = user_line()
         for _ in range(int(faults.sum()) if for_each else 1):
-            warnings.warn_explicit(message, kind, file, line, registry=_SHOWN.setdefault(file, {}))
+            warn(message, kind)
     return faults.copy()
 
 

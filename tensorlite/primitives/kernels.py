@@ -20,6 +20,12 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
     def cast(x: Any, dtype: Any) -> Any:
         return x.astype(dtype) if hasattr(x, "astype") else xp.asarray(x, dtype)
 
+    def where(condition: Any, x: Any, y: Any) -> Any:
+        if type(y) is int and type(x) is xp.ndarray and x.size > 4096 and not y and x.dtype.char in "fd":
+            # Each selection's rule ends so. On the bits it takes no branch, which a random mask would mispredict.
+            return (x.view(f"i{x.itemsize}") * condition).view(x.dtype)
+        return xp.where(condition, x, y)
+
     def make_complex(x: Any, y: Any) -> Any:
         result = xp.empty(xp.broadcast_shapes(x.shape, y.shape), xp.result_type(x.dtype, 1j))
         result.real, result.imag = x, y
@@ -56,7 +62,7 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
         subtract=operator.sub,
         multiply=operator.mul,
         divide=operator.truediv,
-        where=xp.where,
+        where=where,
         cast=cast,
         real=lambda x: x.real.copy("K"),
         imag=lambda x: x.imag.copy("K"),

@@ -12,6 +12,7 @@ from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.sizes import Shape, same
 from tensorlite.core.value import Spec
 from tensorlite.primitives.pointwise import DISCRETE
+from tensorlite.primitives.recurrences import carried_back
 from tensorlite.primitives.shapes import inverse, subscript
 
 Axes = tuple[int, ...]
@@ -103,13 +104,9 @@ def _prod_vjp(xp: Any, g: Any, x: Any, *, axes: Axes) -> Any:
 
 
 def _cumprod_vjp(xp: Any, g: Any, x: Any, out: Any, *, axis: int) -> Any:
-    """Solve `s[i] = g[i] + x[i + 1] * s[i + 1]` by doubling, again without division."""
-    factors, reach = _shift(xp, x, axis, -1, 0), 1
-    while reach < x.shape[axis]:
-        g = g + factors * _shift(xp, g, axis, -reach, 0)
-        factors = factors * _shift(xp, factors, axis, -reach, 0)
-        reach *= 2
-    return g * _shift(xp, out, axis, 1, 1)
+    order = (*range(axis), *range(axis + 1, x.ndim), axis)
+    carried = carried_back(xp, xp.permute(x, axes=order), xp.permute(g, axes=order))
+    return xp.permute(carried, axes=inverse(order)) * _shift(xp, out, axis, 1, 1)
 
 
 def _log_softmax(xp: Any, x: Any, *, axis: int) -> Any:

@@ -212,23 +212,35 @@ _ufunc(
 def _bessel(name: str, below: float, above: float, of_factor: Rule | None = None) -> None:
     """Define a family by its recurrence, and by the share of the slope that comes from an exponential factor."""
 
-    def vjp(xp: Any, g: Any, v: Any, x: Any, out: Any) -> Any:
-        family = getattr(xp, name)
-        share = g * (below * family(v - 1, x) + above * family(v + 1, x))
-        return share if of_factor is None else share + of_factor(xp, g * out, x)
+    zeroth, first, whole = (name.replace("v", order) for order in "01n")
+    is_singular = name[0] in "yk"
 
-    _ufunc(name, "v x", lambda xp, g, v, x: _by_differences(xp, g, name, (v, x), 0, positive=False), vjp)
+    def chained(xp: Any, g: Any, slope: Any, x: Any, out: Any) -> Any:
+        return g * slope if of_factor is None else g * slope + of_factor(xp, g * out, x)
 
-    def of_order(order: int) -> Rule:
-        return lambda xp, g, x, out: vjp(xp, g, xp.cast(order, dtype=x.dtype), x, out)
+    def from_neighbours(family: Any, v: Any, x: Any) -> Any:
+        return below * family(v - 1, x) + above * family(v + 1, x)
 
-    def of_whole_order(xp: Any, g: Any, n: Any, x: Any, out: Any) -> Any:
-        return vjp(xp, g, xp.trunc(xp.cast(n, dtype=x.dtype)), x, out)
+    def of_any_order(xp: Any, g: Any, v: Any, x: Any, out: Any) -> Any:
+        return chained(xp, g, from_neighbours(getattr(xp, name), v, x), x, out)
 
+    def of_whole_order(xp: Any, g: Any, n: Any, x: Any) -> Any:
+        return g * from_neighbours(getattr(xp, whole), xp.trunc(xp.cast(n, dtype=x.dtype)), x)
+
+    def of_first(xp: Any, g: Any, x: Any, out: Any) -> Any:
+        """Spare the second order, which is many times slower, except where dividing by `x` would lose accuracy."""
+        lower = below * getattr(xp, zeroth)(x)
+        if is_singular:
+            return chained(xp, g, 2 * lower - out / x, x, out)
+        near = xp.absolute(x) < 0.05
+        second = getattr(xp, name)(xp.cast(2, dtype=x.dtype), xp.where(near, x, 0))
+        return chained(xp, g, lower + xp.where(near, above * second, lower - out / xp.where(near, 1, x)), x, out)
+
+    _ufunc(name, "v x", lambda xp, g, v, x: _by_differences(xp, g, name, (v, x), 0, positive=False), of_any_order)
+    _ufunc(zeroth, "x", lambda xp, g, x, out: chained(xp, g, 2 * above * getattr(xp, first)(x), x, out))
+    _ufunc(first, "x", of_first)
     if name in ("yv", "kv"):
-        _ufunc(name.replace("v", "n"), "n x", _flat, of_whole_order)
-    for order in (0, 1):
-        _ufunc(name.replace("v", str(order)), "x", of_order(order))
+        _ufunc(whole, "n x", _flat, of_whole_order)
 
 
 _bessel("jv", 0.5, -0.5)

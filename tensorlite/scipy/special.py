@@ -18,6 +18,7 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
 from tensorlite.ops.creation import as_tensor, full_like
+from tensorlite.ops.delegation import by_numpy
 from tensorlite.ops.elementwise import exp, isfinite, log, sign
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_arrays, squeeze
@@ -39,6 +40,8 @@ def _ufunc(name: str, compute: Callable[..., Value] | None = None) -> Callable[.
             args, out = args[:-1], args[-1]
         if len(args) != original.nin:
             raise TypeError(f"{name} takes {original.nin} arrays, not {len(args)}")
+        if out is None and (result := by_numpy(original, args)) is not NotImplemented:
+            return result
         given, device = operands(*args), device_of(args)
         if all(type(x) in NUMBERS for x in given):
             given = [as_value(x) for x in given]

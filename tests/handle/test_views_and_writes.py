@@ -35,11 +35,13 @@ class ViewsAndWrites(RuleBasedStateMachine):
         self.steps = []
         self.theirs = first_arrays(np, START)
         self.ours = first_arrays(tl, tl.tensor(START, requires_grad=True))
+        self.untaped = first_arrays(tl, tl.tensor(START))
 
     def do(self, step):
         self.steps.append(step)
         step(np, self.theirs)
         step(tl, self.ours)
+        step(tl, self.untaped)
 
     def pick(self, data):
         at = data.draw(st.integers(0, len(self.theirs) - 1))
@@ -115,7 +117,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
 
     @invariant()
     def values_agree(self):
-        assert_same(self.ours, self.theirs, 16)
+        assert_same([self.ours, self.untaped], [self.theirs] * 2, 16)
 
     def teardown(self):
         steps = self.steps

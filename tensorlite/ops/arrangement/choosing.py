@@ -25,6 +25,7 @@ from tensorlite.ops.creation import (
     zeros,
     zeros_like,
 )
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.joining import stack
 from tensorlite.ops.selection import clip, nonzero, take, where
 from tensorlite.ops.shapes import (
@@ -76,7 +77,7 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     return result
 
 
-@implements(np.choose)
+@delegates(np.choose)
 def choose(a: ArrayLike, choices: ArrayLike, out: Any = None, mode: str = "raise") -> Tensor:
     """Take each element from the choice that `a` names there."""
     if isinstance(choices, list | tuple):
@@ -111,20 +112,20 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     return result
 
 
-@implements(np.flatnonzero)
+@delegates(np.flatnonzero)
 def flatnonzero(a: ArrayLike) -> Tensor:
     """Return the flat positions of the elements that are not zero."""
     return nonzero(ravel(a))[0]
 
 
-@implements(np.argwhere)
+@delegates(np.argwhere)
 def argwhere(a: ArrayLike) -> Tensor:
     """Return the index of each element that is not zero, as a row."""
     a = as_tensor(a)
     return stack(nonzero(a), 1) if a.ndim else flatnonzero(a)[:, None][:, :0]
 
 
-@implements(np.compress)
+@delegates(np.compress)
 def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: Any = None) -> Tensor:
     """Return the slices along an axis, or the elements, where `condition` holds."""
     if np.ndim(condition) != 1:
@@ -133,7 +134,7 @@ def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: A
     return take(a, flatnonzero(condition), axis, out)
 
 
-@implements(np.extract)
+@delegates(np.extract)
 def extract(condition: ArrayLike, arr: ArrayLike) -> Tensor:
     """Return the elements where `condition` holds, as a vector."""
     return compress(ravel(condition), arr)
@@ -150,7 +151,7 @@ def _countable(shape: Any, name: str) -> Shape:
     return shape
 
 
-@implements(np.ravel_multi_index)
+@delegates(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any, mode: Any = "raise", order: str = "C") -> Tensor:
     """Return the flat positions that an index array for each axis stands for, in an array of shape `dims`."""
     shape, given = _countable(dims, "ravel_multi_index"), list(multi_index)
@@ -165,7 +166,7 @@ def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any, mode: Any = "
     return flat
 
 
-@implements(np.unravel_index)
+@delegates(np.unravel_index)
 def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Tensor, ...]:
     """Return the index array for each axis that flat positions stand for, in an array of this shape."""
     shape, flat = _countable(shape, "unravel_index"), as_positions(as_tensor(indices), None, "unravel_index")

@@ -23,6 +23,7 @@ from tensorlite.ops.creation import (
     asarray,
     copy,
 )
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.products import generalized
 from tensorlite.ops.shapes import (
     diagonal_view,
@@ -36,6 +37,8 @@ __all__ = ["einsum", "einsum_path", "kron", "matvec", "vdot", "vecdot", "vecmat"
 
 _FEW = 5
 """For up to this many operands, trying every order of contraction is quick."""
+_SHORT = 1 << 15
+"""This many products, one after another, take about as long as planning a contraction."""
 
 
 class Factor(NamedTuple):
@@ -132,7 +135,17 @@ def _path(subscripts: str, arrays: Sequence[Tensor], optimize: Any) -> Sequence[
     return _best_path(subscripts, shapes) if len(arrays) > 2 else [range(len(arrays))]
 
 
-@implements(np.einsum)
+def _suits_one_loop(*operands: Any, optimize: Any = False, **options: Any) -> bool:
+    """Say whether NumPy's loop over all labels at once is short, or has no products for matmul to speed up."""
+    subscripts, given = separate(operands)
+    shapes = [np.shape(array) for array in given]
+    sizes: dict[Label, int] = {}
+    for term, shape in zip(parse(subscripts, tuple(map(len, shapes)))[0], shapes, strict=True):
+        sizes.update((label, size) for label, size in zip(term, shape, strict=True) if size != 1)
+    return not optimize and math.prod(sizes.values()) <= (_SHORT if len(given) > 1 else math.inf)
+
+
+@delegates(np.einsum, when=_suits_one_loop)
 def einsum(
     *operands: Any,
     out: Any = None,
@@ -143,7 +156,7 @@ def einsum(
 ) -> Tensor:
     """Return the sum of products that subscripts such as "ij,jk->ik" describe.
 
-    Operands are always contracted in pairs and in a cheap order, unless `optimize` gives a path of its own.
+    Large operands are contracted in pairs and in a cheap order, unless `optimize` gives a path of its own.
     """
     subscripts, given = separate(operands)
     arrays, order = as_tensors(given), as_order(order, "K")
@@ -182,7 +195,7 @@ def einsum_path(*operands: Any, optimize: Any = "greedy", einsum_call: bool = Fa
     return _planned(subscripts, [typical(array.shape) for array in as_tensors(arrays)], optimize)
 
 
-@implements(np.vdot)
+@delegates(np.vdot)
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """Return the sum of the products of the conjugates of `a` with `b`, both flattened."""
     a, b = as_tensors((a, b))

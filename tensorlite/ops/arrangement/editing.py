@@ -26,6 +26,7 @@ from tensorlite.ops.creation import (
     on_host,
     zeros_like,
 )
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.joining import along, concatenate, split, stacked, tile, vstack
 from tensorlite.ops.shapes import (
     moveaxis,
@@ -130,7 +131,7 @@ def _laid_out_like(arr: Tensor, result: Tensor) -> Tensor:
     return asarray(result, order="F" if arr.flags.fnc else "C")
 
 
-@implements(np.insert)
+@delegates(np.insert)
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Tensor:
     """Return a copy with `values` in front of the positions `obj`, along an axis or after flattening."""
     arr, axis = _with_axis(arr, axis)
@@ -155,7 +156,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     return _laid_out_like(arr, concatenate([arr, fitted(values, places.size)], axis)[along(axis, order)])
 
 
-@implements(np.delete)
+@delegates(np.delete)
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     """Return a copy without the positions `obj`, along an axis or after flattening."""
     arr, axis = _with_axis(arr, axis)

@@ -25,6 +25,7 @@ from tensorlite.ops.creation import (
     linspace,
     zeros,
 )
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.joining import stack
 from tensorlite.ops.selection import nonzero
 from tensorlite.ops.shapes import (
@@ -47,7 +48,7 @@ def counters(shape: Shape, device: Any, dtype: Any = None) -> list[Tensor]:
     return [on_axis(arange(size, dtype=dtype, device=device), axis, len(shape)) for axis, size in enumerate(shape)]
 
 
-@implements(np.logspace)
+@delegates(np.logspace)
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -64,7 +65,7 @@ def logspace(
     return moveaxis(result if dtype is None else result.astype(dtype), 0, axis)
 
 
-@implements(np.geomspace)
+@delegates(np.geomspace)
 def geomspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,8 +15,9 @@ from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Shape, broadcast_shapes
 from tensorlite.handle.convert import device_of, holds_tensors
+from tensorlite.handle.memory import stable, value_of
 from tensorlite.handle.table import implements
-from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.creation import (
     array,
     as_shape,
@@ -45,7 +47,16 @@ def _collected(results: Sequence[Any], shape: Shape, device: Any, dtype: Any = N
 
 def _kept(result: Any) -> Any:
     """Return a result in a form that later calls cannot change, as they could a buffer that they reuse."""
+    if isinstance(result, Tensor):
+        return wrap(stable(value_of(result)))
+    if isinstance(result, tuple):
+        return tuple([part if type(part) in NUMBERS else _kept(part) for part in result])
     return result if type(result) in NUMBERS or isinstance(result, np.generic) else array(result)
+
+
+def _each(a: Any, loop: Shape) -> Iterable[Any]:
+    """Return an iterator over the parts of an array at each position of its leading axes."""
+    return map(a.__getitem__, itertools.product(*map(range, loop)))
 
 
 @implements(np.apply_along_axis)
@@ -57,7 +68,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *arg
     loop = lines.shape[:-1]
     if 0 in loop:
         raise ValueError(f"apply_along_axis finds no line along axis {axis} of shape {arr.shape}")
-    result = _collected([_kept(func1d(lines[index], *args, **kwargs)) for index in np.ndindex(loop)], loop, arr.device)
+    result = _collected([_kept(func1d(line, *args, **kwargs)) for line in _each(lines, loop)], loop, arr.device)
     added = result.ndim - len(loop)
     return moveaxis(result, range(len(loop), result.ndim), range(axis, axis + added))
 
@@ -101,7 +112,7 @@ def _elements(argument: Any, loop: Shape, core: Shape, is_probed: bool) -> Itera
     """
     spread = np.broadcast_to(argument, loop + core)
     if core or (isinstance(spread, Tensor) and (spread.requires_grad or current().recorder is not None)):
-        return (spread[index] for index in np.ndindex(loop))
+        return _each(spread, loop)
     flat = on_host(spread.ravel())
     return [*flat[:1], *flat[1:].tolist()] if is_probed else flat.tolist()
 
@@ -166,21 +177,26 @@ class vectorize:
             raise TypeError(f"the signature {self.signature!r} takes {len(cores)} arrays, not {len(arrays)}")
         pairs, sizes = list(zip(arrays.values(), cores, strict=True)), dict[str, int]()
         loop = broadcast_shapes(*(_note_sizes(sizes, a.shape, core) for a, core in pairs))
-        rows = []
         columns = [_elements(a, loop, tuple(map(sizes.get, core)), not self.otypes) for a, core in pairs]
-        for elements in zip(*columns, strict=True):
+
+        def among_the_rest(*elements: Any) -> Any:
             given.update(zip(arrays, elements, strict=True))
-            result = function(*(given[at] for at in range(len(args))), **{key: given[key] for key in kwargs})
-            rows.append([_kept(part) for part in (result if isinstance(result, tuple) else [result])])
+            return function(*(given[at] for at in range(len(args))), **{key: given[key] for key in kwargs})
+
+        results = map(among_the_rest if kwargs or self.excluded else function, *columns)
+        rows = [result if type(result) in NUMBERS else _kept(result) for result in results]
         device = device_of([*args, *kwargs.values()])
         outputs = self._gathered(rows, loop, sizes, device) if rows else self._empty(loop, sizes, device)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _gathered(self, rows: list[list[Any]], loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
-        cores = self._cores[1] if self._cores else [()] * len(self.otypes or rows[0])
-        if any(len(row) != len(cores) for row in rows):
+    def _gathered(self, rows: list[Any], loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
+        are_tuples = {kind is tuple for kind in set(map(type, rows))}
+        counts = set(map(len, rows)) if are_tuples == {True} else {1}
+        cores = self._cores[1] if self._cores else [()] * (len(self.otypes) if self.otypes else max(counts))
+        if len(are_tuples) > 1 or counts != {len(cores)}:
             raise ValueError(f"vectorize expects {len(cores)} results from each call")
-        columns = zip(zip(*rows, strict=True), self.otypes or [None] * len(cores), strict=True)
+        parts = [[row[at] for row in rows] for at in range(len(cores))] if True in are_tuples else [rows]
+        columns = zip(parts, self.otypes or [None] * len(cores), strict=True)
         outputs = [_collected(column, loop, device, dtype) for column, dtype in columns]
         for output, core in zip(outputs, cores, strict=True):
             if _note_sizes(sizes, output.shape, core) != loop:

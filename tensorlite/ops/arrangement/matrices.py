@@ -18,6 +18,7 @@ from tensorlite.ops.creation import (
     on_host,
     ones,
 )
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.selection import diag, nonzero
 from tensorlite.ops.shapes import (
     ravel,
@@ -36,13 +37,13 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, like: A
     return (rows[:, None] + k >= columns).astype(dtype, copy=False)
 
 
-@implements(np.diagflat)
+@delegates(np.diagflat)
 def diagflat(v: ArrayLike, k: int = 0) -> Tensor:
     """Return the matrix that has all the elements of `v` on its `k`th diagonal."""
     return diag(ravel(v), k)
 
 
-@implements(np.vander)
+@delegates(np.vander)
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Tensor:
     """Return the powers of a vector from `N - 1` down to 0, a column for each."""
     x = as_tensor(x)
@@ -55,7 +56,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Tens
 
 
 def _on(device: Any, positions: Sequence[np.ndarray]) -> tuple[Tensor, ...]:
-    return tuple([from_numpy(np.array(line), device) for line in positions])
+    return tuple([from_numpy(line, device) for line in positions])
 
 
 def _matrix_shape(arr: ArrayLike) -> Shape:

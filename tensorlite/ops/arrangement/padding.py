@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.sizes import same
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arrangement.grids import on_axis
 from tensorlite.ops.creation import (
@@ -20,6 +19,7 @@ from tensorlite.ops.creation import (
     on_host,
     zeros,
 )
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import (
     broadcast_to,
@@ -123,7 +123,7 @@ def _options(keyword: str | None, given: Any, a: Tensor) -> Any:
     return [(given, given)] * a.ndim
 
 
-@implements(np.pad)
+@delegates(np.pad)
 def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Tensor:
     """Return a copy with margins around each axis, filled as `mode` says."""
     a = as_tensor(array)

@@ -10,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.sizes import same
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.calculation.common import floating, fresh, run, together
 from tensorlite.ops.calculation.sorting import argsort
 from tensorlite.ops.creation import as_tensor, asarray
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import isfinite
 from tensorlite.ops.joining import along, concatenate, stack
 from tensorlite.ops.reductions import diff
@@ -25,7 +25,7 @@ from tensorlite.primitives import rows
 __all__ = ["convolve", "correlate", "cross", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
 
-@implements(np.ediff1d)
+@delegates(np.ediff1d)
 def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Tensor:
     """Return the differences between neighbours after flattening, with any given numbers before and after."""
     flat = ravel(ary)
@@ -68,7 +68,7 @@ def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
     return concatenate([first / unit, inner, last / unit]).astype(f.dtype, copy=False)
 
 
-@implements(np.gradient)
+@delegates(np.gradient)
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: int = 1) -> Any:
     """Estimate the derivative along each axis, given steps or coordinates, by central differences."""
     f = as_tensor(f)
@@ -90,7 +90,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: i
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@implements(np.trapezoid)
+@delegates(np.trapezoid)
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Tensor:
     """Integrate along `axis` by the trapezoidal rule, given coordinates or a step."""
     y = together(y, dx if x is None else x)[0]
@@ -101,7 +101,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
     return (dx * (y[along(position, slice(1, None))] + y[along(position, slice(-1))]) / 2.0).sum(axis)
 
 
-@implements(np.unwrap)
+@delegates(np.unwrap)
 def unwrap(p: ArrayLike, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Tensor:
     """Add whole periods so that no step along `axis` exceeds half a period, except steps below `discont`."""
     p = as_tensor(p)
@@ -117,7 +117,7 @@ def unwrap(p: ArrayLike, discont: Any = None, axis: int = -1, *, period: Any = 2
     return concatenate([p[along(axis, slice(1))], later], axis).astype(dtype, copy=False)
 
 
-@implements(np.interp)
+@delegates(np.interp)
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
@@ -160,14 +160,14 @@ def _convolved(a: Tensor, v: Tensor, mode: Any, leans_right: bool = False) -> Te
     return run(rows.convolve_rows, a.astype(dtype, copy=False), v.astype(dtype, copy=False), first=first, count=count)
 
 
-@implements(np.convolve)
+@delegates(np.convolve)
 def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     """Return the convolution of two vectors: all of it, the "same" length as the longer, or the "valid" part."""
     a, v = atleast_1d(*together(a, v))
     return _convolved(a, v, mode)
 
 
-@implements(np.correlate)
+@delegates(np.correlate)
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
     """Return the sums of `a` times the conjugate of `v`, at each shift of `v`."""
     a, v = together(a, v)
@@ -175,7 +175,7 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
     return _convolved(a, kernel.conj() if v.dtype.kind == "c" else kernel, mode, leans_right=v.size > a.size)
 
 
-@implements(np.cross)
+@delegates(np.cross)
 def cross(a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Tensor:
     """Return the cross product of vectors of three components, or of two with 0 for the third."""
     if axis is not None:

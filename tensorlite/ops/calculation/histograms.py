@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,14 @@ from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.calculation.common import refuse, together
 from tensorlite.ops.calculation.sorting import searchsorted, sort
 from tensorlite.ops.creation import arange, as_tensor, asarray, zeros
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import add, isfinite, maximum
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.reductions import diff
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_2d, ndim
+from tensorlite.primitives.complaints import warn
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
@@ -43,7 +44,7 @@ def _matching(weights: ArrayLike, data: Tensor) -> Tensor | None:
     return weights
 
 
-@implements(np.bincount)
+@delegates(np.bincount)
 def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> Tensor:
     """Count how often each integer from 0 on appears, or add up the weights at each."""
     is_empty_list = isinstance(x, list | tuple) and not x
@@ -95,7 +96,7 @@ def _numeric(a: ArrayLike) -> Tensor:
     a = as_tensor(a)
     if a.dtype != bool:
         return a
-    warnings.warn("Converting input from bool to uint8 for a histogram", RuntimeWarning, stacklevel=4)
+    warn("Converting input from bool to uint8 for a histogram")
     return a.astype(np.uint8)
 
 

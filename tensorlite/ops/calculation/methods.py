@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import NUMBERS, result_type
-from tensorlite.core.modes import current
 from tensorlite.handle import indexing
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import value_of
@@ -17,7 +16,7 @@ from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.calculation.common import as_rows, run, together
 from tensorlite.ops.creation import arange, as_tensor, asarray
-from tensorlite.ops.fallback import run_in_numpy
+from tensorlite.ops.delegation import in_numpy
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import broadcast_to, moveaxis
 from tensorlite.ops.ufuncs import into
@@ -108,11 +107,6 @@ def _by_segment(ufunc: np.ufunc, array: Tensor, starts: np.ndarray, lengths: np.
     return concatenate([array[:0], *parts])[np.argsort(order)]
 
 
-def _is_plain(*arrays: Tensor) -> bool:
-    """Say whether neither the tape nor a recorder needs the steps, so that NumPy's quicker loop will do."""
-    return current().recorder is None and not any(array.requires_grad for array in arrays)
-
-
 def reduceat(
     ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Tensor:
@@ -125,8 +119,6 @@ def reduceat(
         raise ValueError(f"reduceat needs a vector of indices, not shape {starts.shape}")
     if ((starts < 0) | (starts >= length)).any():
         raise IndexError(f"the indices of reduceat must be at least 0 and below {length}")
-    if _is_plain(array):
-        return run_in_numpy(ufunc.reduceat, (array, starts, axis, array.dtype.type), {"out": out})
     result = _by_segment(ufunc, moveaxis(array, axis, 0), starts, np.maximum(np.diff(starts, append=length), 1))
     return into(out, value_of(moveaxis(result, 0, axis)), ufunc.__name__, "unsafe")
 
@@ -135,13 +127,6 @@ def _updated(ufunc: np.ufunc, flat: Tensor, positions: Tensor, operands: list[Te
     """Return a vector after the ufunc has met each of the `positions` in turn, with its operand if it takes one."""
     if ufunc.__name__ in folds.SELECTIONS and operands[0].dtype == flat.dtype:
         return run(folds.select_at, flat, operands[0], positions, combine=ufunc.__name__)
-
-    def on_a_copy(array: np.ndarray, *args: np.ndarray) -> np.ndarray:
-        ufunc.at(array := array.copy(), *args)
-        return array
-
-    if _is_plain(flat, *operands):
-        return run_in_numpy(on_a_copy, (flat, positions, *operands), {})
     index = peek(value_of(positions), f"{ufunc.__name__}.at")
     targets, counts = np.unique(index, return_counts=True)
     firsts, values = np.cumsum(counts) - counts, flat[targets]
@@ -164,6 +149,9 @@ def at(ufunc: np.ufunc, a: Tensor, indices: Any, b: ArrayLike = None, /) -> None
     if ufunc.nout != 1 or (b is None) != (ufunc.nin == 1):
         raise ValueError(f"at needs a ufunc with one result, and a second operand just if it takes two: {ufunc}")
     a = together(a, 0 if b is None else b)[0]
+    adds_rows = ufunc in (np.add, np.subtract) and a.ndim > 1  # At which our kernel is far quicker than NumPy's.
+    if not adds_rows and in_numpy(ufunc.at, a, indices, *[b] * (ufunc.nin - 1)):
+        return
     operands = [] if b is None else [asarray(b, result_type(a, b) if type(b) in NUMBERS else None, device=a.device)]
     if ufunc in (np.add, np.subtract) and np.can_cast(operands[0].dtype, a.dtype, "same_kind"):
         change = operands[0].astype(a.dtype, copy=False)

@@ -13,6 +13,7 @@ from tensorlite.ops.calculation.calculus import convolve
 from tensorlite.ops.calculation.common import floating, fresh, refuse, together
 from tensorlite.ops.calculation.sorting import sort
 from tensorlite.ops.creation import arange, as_tensor, eye, ones, zeros, zeros_like
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import sqrt
 from tensorlite.ops.joining import concatenate, stack
 from tensorlite.ops.shapes import atleast_1d
@@ -55,7 +56,7 @@ def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
     return p[int(significant.argmax()) :] if significant.any() else p[-1:]
 
 
-@implements(np.polyval)
+@delegates(np.polyval)
 def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
     """Evaluate a polynomial by Horner's rule."""
     p = p.coeffs if isinstance(p, poly1d) else p
@@ -66,7 +67,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
     return result
 
 
-@implements(np.polyadd)
+@delegates(np.polyadd)
 @_keeping_poly1d
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the sum of two polynomials."""
@@ -74,7 +75,7 @@ def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     return first + second
 
 
-@implements(np.polysub)
+@delegates(np.polysub)
 @_keeping_poly1d
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the difference of two polynomials."""
@@ -93,7 +94,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     return convolve(first, second)
 
 
-@implements(np.polydiv)
+@delegates(np.polydiv)
 @_keeping_poly1d
 def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Tensor, Tensor]:
     """Return the quotient and the remainder of two polynomials."""
@@ -122,7 +123,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Tensor:
     return p
 
 
-@implements(np.polyint)
+@delegates(np.polyint)
 @_keeping_poly1d
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Tensor:
     """Return the `m`th antiderivative of a polynomial, with the constants of integration `k`."""
@@ -136,7 +137,7 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Tensor:
     return p
 
 
-@implements(np.poly)
+@delegates(np.poly)
 def poly(seq_of_zeros: ArrayLike) -> Tensor:
     """Return the polynomial with these roots and a first coefficient of 1, or a matrix's characteristic one."""
     found = atleast_1d(seq_of_zeros)
@@ -155,7 +156,7 @@ def poly(seq_of_zeros: ArrayLike) -> Tensor:
     return result
 
 
-@implements(np.roots)
+@delegates(np.roots)
 def roots(p: ArrayLike) -> Tensor:
     """Return the roots of a polynomial, which are the eigenvalues of its companion matrix."""
     p = as_tensor(p.coeffs if isinstance(p, poly1d) else p)
@@ -174,7 +175,7 @@ def roots(p: ArrayLike) -> Tensor:
     return concatenate([np.linalg.eigvals(companion), at_zero])
 
 
-@implements(np.polyfit)
+@delegates(np.polyfit)
 def polyfit(
     x: ArrayLike,
     y: ArrayLike,

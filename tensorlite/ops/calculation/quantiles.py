@@ -18,6 +18,7 @@ from tensorlite.ops.calculation.nans import ALL_NAN, nanmean
 from tensorlite.ops.calculation.sorting import argsort
 from tensorlite.ops.calculation.statistics import count_nonzero, spread_weights
 from tensorlite.ops.creation import as_tensor, asarray
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.reductions import mean
@@ -101,7 +102,7 @@ def _median(a: ArrayLike, axis: Axis, out: Any, keepdims: bool, skip_nan: bool) 
     return into(out, value_of(_with_nan(middle, rows, skip_nan).reshape(shape)), "median", "unsafe")
 
 
-@implements(np.median)
+@delegates(np.median)
 def median(
     a: ArrayLike, axis: Axis = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
@@ -194,7 +195,7 @@ def _quantiles(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tenso
     name = function.__name__ = function.__qualname__ = original.__name__
     elements = "elements that are not NaN" if skip_nan else "elements"
     function.__doc__ = f"Return the value below which `q` in {whole} of the {elements} lie, by one of NumPy's methods."
-    return implements(original)(function)
+    return (implements if skip_nan else delegates)(original)(function)
 
 
 quantile = _quantiles(np.quantile, 1, skip_nan=False)

@@ -13,6 +13,7 @@ from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.ops.calculation.common import fresh, refuse, run, together
 from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.selection import take, where
@@ -53,7 +54,7 @@ def _ranks(kth: ArrayLike, kind: str) -> tuple[int, ...]:
     return tuple(ranks.ravel().tolist())
 
 
-@implements(np.sort)
+@delegates(np.sort)
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -69,7 +70,7 @@ def sort(
     return _along(rows.sort, a, axis, order, kind=_kind(kind, stable))
 
 
-@implements(np.argsort)
+@delegates(np.argsort)
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -87,26 +88,26 @@ def argsort(
     return _along(rows.argsort, _at_least_vector(a), axis, order, kind=_kind(kind, stable))
 
 
-@implements(np.partition)
+@delegates(np.partition)
 def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Tensor:
     """Return a copy with the `kth` elements where sorting would put them, and no larger one before them."""
     return _along(rows.partition, a, axis, order, kth=_ranks(kth, kind))
 
 
-@implements(np.argpartition)
+@delegates(np.argpartition)
 def argpartition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Tensor:
     """Return indices that would partition along `axis`."""
     return _along(rows.argpartition, _at_least_vector(a), axis, order, kth=_ranks(kth, kind))
 
 
-@implements(np.sort_complex)
+@delegates(np.sort_complex)
 def sort_complex(a: ArrayLike) -> Tensor:
     """Sort by real part and then by imaginary part, and return complex numbers."""
     result = sort(a)
     return result.astype(np.sort_complex(np.empty(0, result.dtype)).dtype, copy=False)
 
 
-@implements(np.lexsort)
+@delegates(np.lexsort)
 def lexsort(keys: ArrayLike, axis: int = -1) -> Tensor:
     """Return the indices that would sort by the last key, with ties decided by the keys before it."""
     keys = together(*keys)
@@ -119,7 +120,7 @@ def lexsort(keys: ArrayLike, axis: int = -1) -> Tensor:
     return fresh(moveaxis(run(rows.lexsort, *(moveaxis(key, axis, -1) for key in keys)), -1, axis))
 
 
-@implements(np.searchsorted)
+@delegates(np.searchsorted)
 def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Tensor:
     """Return where each of `v` would go into the sorted vector `a`: before its equals, or after on the "right"."""
     a, v = together(a, v)
@@ -136,7 +137,7 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
     return fresh(run(rows.searchsorted, v.ravel(), a, side=side).reshape(v.shape))
 
 
-@implements(np.digitize)
+@delegates(np.digitize)
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Tensor:
     """Return the bin of each element, given rising or falling edges. With `right`, a bin includes its larger edge."""
     x, bins = together(x, bins)
@@ -151,7 +152,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Tensor:
     return fresh(where(falling, bins.shape[0] - found, found))
 
 
-@implements(np.isin)
+@delegates(np.isin)
 def isin(
     element: ArrayLike,
     test_elements: ArrayLike,
@@ -170,7 +171,7 @@ def isin(
 # The sizes of the results below depend on the values, so they cannot be recorded.
 
 
-@implements(np.unique)
+@delegates(np.unique)
 def unique(
     ar: ArrayLike,
     return_index: bool = False,
@@ -236,7 +237,7 @@ def _as_set(a: Tensor, assume_unique: bool) -> Tensor:
     return a.ravel() if assume_unique else unique(a)
 
 
-@implements(np.intersect1d)
+@delegates(np.intersect1d)
 def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False) -> Any:
     """Return the sorted elements that both have. They are taken from `ar1`, which so gets the gradient."""
     ar1, ar2 = together(ar1, ar2)
@@ -248,20 +249,20 @@ def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, ret
     return (common, *results[1:]) if return_indices else common
 
 
-@implements(np.union1d)
+@delegates(np.union1d)
 def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Tensor:
     """Return the sorted elements that either has."""
     return unique(concatenate((ar1, ar2), axis=None))
 
 
-@implements(np.setdiff1d)
+@delegates(np.setdiff1d)
 def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Tensor:
     """Return the distinct elements of `ar1` that are not in `ar2`."""
     first, second = (_as_set(each, assume_unique) for each in together(ar1, ar2))
     return first[isin(first, second, assume_unique=True, invert=True)]
 
 
-@implements(np.setxor1d)
+@delegates(np.setxor1d)
 def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Tensor:
     """Return the sorted elements that just one of the two has."""
     first, second = (_as_set(each, assume_unique) for each in together(ar1, ar2))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.calculation.common import as_rows, fresh, refuse, run, together
 from tensorlite.ops.creation import as_tensor, full, full_like
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import maximum, rint, sqrt, subtract
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.reductions import cumprod, cumsum
@@ -21,6 +21,7 @@ from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, ndim
 from tensorlite.ops.ufuncs import into
 from tensorlite.primitives import pointwise, rows
+from tensorlite.primitives.complaints import warn
 
 __all__ = ["average", "corrcoef", "count_nonzero", "cov", "cumulative_prod", "cumulative_sum", "ptp"]
 
@@ -32,7 +33,7 @@ def ptp(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False
     return subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims), out=out)
 
 
-@implements(np.count_nonzero)
+@delegates(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """Count the elements that are not zero."""
     flags, shape = as_rows(as_tensor(a).astype(bool, copy=False), axis, keepdims)
@@ -110,7 +111,7 @@ def _observation_weights(name: str, weights: ArrayLike, data: Tensor) -> Tensor:
     return weights
 
 
-@implements(np.cov)
+@delegates(np.cov)
 def cov(
     m: ArrayLike,
     y: ArrayLike = None,
@@ -146,7 +147,7 @@ def cov(
     if weights is None:
         freedom: Any = data.shape[1] - ddof
         if isinstance(freedom, int | float) and freedom <= 0:
-            warnings.warn(complaint, RuntimeWarning, stacklevel=3)
+            warn(complaint)
             freedom = 0
     else:
         total = weights.sum()
@@ -158,7 +159,7 @@ def cov(
     return (products / freedom).astype(products.dtype, copy=False).squeeze()
 
 
-@implements(np.corrcoef)
+@delegates(np.corrcoef)
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
     """Return the matrix of Pearson's correlation coefficients."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorlite.handle.table import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.matrices.operands import adjoint, matrices, real_if_possible, run
 from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.primitives.matrices import determinants, factorizations, spectra
@@ -95,7 +96,7 @@ def eig(a: ArrayLike) -> EigResult:
     return EigResult(*real_if_possible(a, *run(spectra.eig, a)))
 
 
-@implements(np.linalg.eigvals)
+@delegates(np.linalg.eigvals)
 def eigvals(a: ArrayLike) -> Tensor:
     """Return the eigenvalues. Under `vmap` they are always complex."""
     # Without vectors LAPACK may find the values in another order, which the gradient could not follow.

@@ -16,6 +16,7 @@ from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import products, reductions, shapes
 from tensorlite.ops.creation import as_tensor, copy, eye
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.joining import stack
 from tensorlite.ops.matrices.operands import check_matrices
 from tensorlite.ops.matrices.solving import inv
@@ -71,7 +72,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> Tensor:
     return into(out, value_of(multiplied(0, len(chain))), "multi_dot")
 
 
-@implements(np.linalg.cross)
+@delegates(np.linalg.cross)
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """Return the cross product of vectors of three elements."""
     a, b = shapes.moveaxis(x1, axis, -1), shapes.moveaxis(x2, axis, -1)
@@ -80,7 +81,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
 
 
-@implements(np.linalg.vecdot)
+@delegates(np.linalg.vecdot)
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """Return the sum of `conj(x1) * x2` along `axis`."""
     a, b = shapes.moveaxis(x1, axis, -1), shapes.moveaxis(x2, axis, -1)

@@ -14,6 +14,7 @@ from tensorlite.core.sizes import same
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.creation import as_tensor, eye
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import isnan, sqrt
 from tensorlite.ops.matrices.factoring import slogdet, svdvals
 from tensorlite.ops.matrices.operands import matrices
@@ -74,7 +75,7 @@ def _chosen(x: Tensor, axis: Axis) -> Axes:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
-@implements(np.linalg.norm)
+@delegates(np.linalg.norm)
 def norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Return the norm of the vectors along one axis, of the matrices along two, or of all elements."""
     x = as_tensor(x)
@@ -84,14 +85,14 @@ def norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = Fals
     return _norm(_of_matrices if len(axes) == 2 else _of_vectors, x, ord, axes, keepdims)
 
 
-@implements(np.linalg.vector_norm)
+@delegates(np.linalg.vector_norm)
 def vector_norm(x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
     """Return the norm of the elements along `axis`, or of all, taken as one vector."""
     x = as_tensor(x)
     return _norm(_of_vectors, x, ord, _chosen(x, axis), keepdims)
 
 
-@implements(np.linalg.matrix_norm)
+@delegates(np.linalg.matrix_norm)
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     """Return the norm of each matrix in a stack."""
     return norm(x, ord, (-2, -1), keepdims)

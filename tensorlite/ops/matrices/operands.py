@@ -68,3 +68,8 @@ def real_if_possible(given: Tensor, result: Tensor, *others: Tensor) -> list[Ten
     if given.dtype.kind != "c" and holds((result.imag == 0).all(), otherwise=False):
         return [part.real.copy() for part in (result, *others)]
     return [result, *others]
+
+
+def is_finite(a: Any, *args: Any, **kwargs: Any) -> bool:
+    """Say whether NumPy's singular value decomposition is sure to end, as for an infinite matrix it is not."""
+    return bool(np.isfinite(a).all())

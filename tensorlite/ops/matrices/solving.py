@@ -12,8 +12,18 @@ from tensorlite.core.sizes import same, typical
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.creation import as_tensor, asarray, zeros_like
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.matrices.factoring import svd
-from tensorlite.ops.matrices.operands import adjoint, check_matrices, holds, lapack_operands, matrices, run, solved
+from tensorlite.ops.matrices.operands import (
+    adjoint,
+    check_matrices,
+    holds,
+    is_finite,
+    lapack_operands,
+    matrices,
+    run,
+    solved,
+)
 from tensorlite.ops.selection import tril, where
 from tensorlite.ops.shapes import moveaxis, ravel, reshape
 from tensorlite.primitives.matrices import solves
@@ -88,7 +98,7 @@ def mirrored(a: Tensor, flip: Any = adjoint) -> Tensor:
     return where(already, (a + flip(a)) / 2, whole)
 
 
-@implements(np.linalg.pinv)
+@delegates(np.linalg.pinv, when=is_finite)
 def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = _UNSET) -> Tensor:
     """Return the pseudo-inverse. Its gradient is the one at constant rank."""
     a = matrices("pinv", a, square=False)
@@ -100,7 +110,7 @@ def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol
     return run(solves.pinv, a, cutoff=float(rcond)) if _drops_only_rounding(a, rcond) else _truncated_inverse(a, rcond)
 
 
-@implements(np.linalg.lstsq)
+@delegates(np.linalg.lstsq, when=is_finite)
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return the shortest `x` that minimises `|a @ x - b|`, the squared residuals, the rank and the singular values."""
     a, b = lapack_operands("lstsq", a, b)

@@ -1,0 +1,58 @@
+"""Functions that are NumPy's own whenever nothing needs their primitives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from tensorlite.core.device import device as find_device
+from tensorlite.core.value import Value
+from tensorlite.handle import direct
+from tensorlite.handle.table import F, implements
+from tensorlite.handle.tensor import Tensor, wrap, wrap_array
+
+
+def _adopted(result: Any) -> Any:
+    if type(result) is tuple or type(result) is list:
+        parts = [_adopted(part) for part in result]
+        return NotImplemented if any(part is NotImplemented for part in parts) else type(result)(parts)
+    if not direct.is_fresh(result):
+        return NotImplemented
+    return (wrap_array if type(result) is np.ndarray else wrap)(Value(result, find_device(direct.HOST)))
+
+
+def by_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+    """Return the new arrays that a function of NumPy's makes, as Tensors, or NotImplemented."""
+    return _adopted(direct.attempt(function, args, kwargs))
+
+
+def in_numpy(function: Callable[..., Any], target: Tensor, /, *args: Any, **kwargs: Any) -> bool:
+    """Let a function of NumPy's write into its first argument. Say whether that was possible."""
+
+    def write(memory: np.ndarray, args: tuple[Any, ...], values: list[Any]) -> None:
+        function(memory, *args, **dict(zip(kwargs, values, strict=True)))
+
+    return direct.attempt_write(target, write, (args, list(kwargs.values())))
+
+
+def delegates(original: Any, *aliases: Any, when: Callable[..., Any] | None = None) -> Callable[[F], F]:
+    """As `implements`, for a function that makes new arrays, and that NumPy's `original` can stand in for.
+
+    `when` gets the arguments as NumPy would, and may say that ours is the better one for them.
+    """
+
+    def chosen(*args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs) if when and when(*args, **kwargs) else NotImplemented
+
+    def register(composed: F) -> F:
+        @functools.wraps(composed)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            result = by_numpy(chosen if when else original, args, kwargs)
+            return composed(*args, **kwargs) if result is NotImplemented else result
+
+        return cast(F, implements(original, *aliases)(function))
+
+    return register
