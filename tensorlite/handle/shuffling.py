@@ -26,6 +26,6 @@ def _is_shuffling(caller: FrameType) -> bool:
 def save_swapped_row(source: Handle, caller: FrameType) -> None:
     """Before `x[i] = source`: if a shuffle has just read `source` and then `x[i]`, turn the latter into a copy."""
     view = source._memory
-    latest = view.root._memory.views[-2:] if type(view) is View else ()
+    latest = view.root._memory.views[-2:] if type(view) is View else []
     if len(latest) == 2 and latest[0]() is source and (row := latest[1]()) is not None and _is_shuffling(caller):
         row._value, row._memory = copy(value_of(row)), None

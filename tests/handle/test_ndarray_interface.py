@@ -9,6 +9,8 @@ import pytest
 import tensorlite as tl
 from tests.rig.oracles import assert_same
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 LAYOUTS = [lambda x: x, lambda x: x.T, lambda x: x[:, ::2], lambda x: x[::-1], lambda x: x[1], lambda x: x.diagonal()]
 
 

@@ -14,6 +14,8 @@ import tensorlite as tl
 from tensorlite.ops.fallback import run_in_numpy
 from tests.rig.oracles import assert_same
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 DTYPES = [bool, np.int8, np.uint8, np.int64, np.uint64, np.float16, np.float32, np.float64, np.complex64]
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, operator.lt, operator.and_]
 

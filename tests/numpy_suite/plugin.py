@@ -10,11 +10,21 @@ from pathlib import Path
 import pytest
 
 from tests.numpy_suite import names
+from tests.rig.ways import by_primitives
 
 
 class PointedModule(pytest.Module):
     def _getobj(self):
         return names.load(self.path)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--composed", action="store_true", help="use the primitives throughout, as under a gradient")
+
+
+def pytest_configure(config):
+    if config.getoption("composed"):
+        by_primitives().start()
 
 
 def pytest_pycollect_makemodule(module_path, parent):

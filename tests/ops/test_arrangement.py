@@ -13,6 +13,8 @@ from tests.devices.test_another_device import ANNEX
 from tests.rig.oracles import assert_same, leaves
 from tests.rig.records.arrangement import CASES
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_results_stay_on_the_device_of_the_inputs(case):

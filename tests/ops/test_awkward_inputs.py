@@ -9,6 +9,8 @@ import tensorlite as tl
 from tests.rig.oracles import assert_same
 from tests.rig.records import CASES
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 ERRORS = (np.linalg.LinAlgError, ValueError, IndexError, TypeError, ArithmeticError, RuntimeError)
 
 

@@ -47,10 +47,10 @@ def _collected(results: Sequence[Any], shape: Shape, device: Any, dtype: Any = N
 
 def _kept(result: Any) -> Any:
     """Return a result in a form that later calls cannot change, as they could a buffer that they reuse."""
+    if isinstance(result, tuple):
+        return tuple(result if NUMBERS.issuperset(map(type, result)) else map(_kept, result))
     if isinstance(result, Tensor):
         return wrap(stable(value_of(result)))
-    if isinstance(result, tuple):
-        return tuple([part if type(part) in NUMBERS else _kept(part) for part in result])
     return result if type(result) in NUMBERS or isinstance(result, np.generic) else array(result)
 
 

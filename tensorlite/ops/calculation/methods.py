@@ -132,7 +132,8 @@ def _updated(ufunc: np.ufunc, flat: Tensor, positions: Tensor, operands: list[Te
     firsts, values = np.cumsum(counts) - counts, flat[targets]
     if operands and ufunc.resolve_dtypes((flat.dtype, operands[0].dtype, None)) == (flat.dtype,) * 3:
         # Each element heads a segment, in which its operands follow in the order given.
-        segments = concatenate([values, *operands])[np.argsort(np.concatenate([targets, index]), kind="stable")]
+        order = np.argsort(np.concatenate([targets, index]), kind="stable")
+        segments = concatenate([values, *operands], dtype=flat.dtype, casting="unsafe")[order]
         values = _by_segment(ufunc, segments, firsts + np.arange(targets.size), counts + 1)
     else:  # Each step has a cast of its own.
         order, again = np.argsort(index, kind="stable"), np.arange(targets.size)

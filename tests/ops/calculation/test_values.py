@@ -9,6 +9,8 @@ import pytest
 import tensorlite as tl
 from tests.rig.oracles import assert_same
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 METHODS = (
     "linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf closest_observation "
     "interpolated_inverted_cdf hazen weibull median_unbiased normal_unbiased"

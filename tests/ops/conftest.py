@@ -1,0 +1,1 @@
+from tests.rig.ways import either_way  # noqa: F401
