@@ -6,20 +6,19 @@ runs first, and the slower masked sweep runs only if a NaN has come out, or if t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorlite.autograd import masked, plain
 from tensorlite.autograd.freeing import has_nan
-from tensorlite.autograd.steps import USED_UP, Pass, conjugated
+from tensorlite.autograd.looking import any_nan, can_look
+from tensorlite.autograd.steps import USED_UP, Hear, Pass, conjugated
+from tensorlite.core.effects import ELSEWHERE
 from tensorlite.core.modes import current
 from tensorlite.core.tape import Node, can_flow
-from tensorlite.core.value import PRIMITIVES, Value
+from tensorlite.core.value import Value
 from tensorlite.core.watching import watching
-from tensorlite.primitives.pointwise import bounded, cast, isnan
 
 
 class Seed(NamedTuple):
@@ -37,6 +36,7 @@ def backpropagate(
     retain_graph: bool = False,
     create_graph: bool = False,
     masking: bool | None = None,
+    hear: Hear | None = None,
 ) -> tuple[dict[Node, Value], dict[Node, Any]]:
     """Return the gradients at `targets`, going only through the nodes `within`, and their masks if they have any.
 
@@ -55,6 +55,7 @@ def backpropagate(
         masking = True  # A later derivative of this pass could meet a NaN that the pass itself does not.
     starts = [(node, run.operand(conjugated(g)), live and run.operand(live)) for node, g, live in seeds]
 
+    run.hear = hear
     run.selected = any([seed.live for seed in seeds])
     masks: dict[Node, Any] = {}
     finished = False
@@ -87,7 +88,7 @@ def _any_spoiled(found: dict[Node, Any], run: Pass) -> bool:
 
 def _as_values(cotangents: Any, run: Pass) -> Any:
     for node, g in cotangents.items() if cotangents else ():
-        cotangents[node] = conjugated(g if run.on_values else Value(g, node.device))
+        cotangents[node] = conjugated(run.value(g, node))
     return cotangents
 
 
@@ -95,34 +96,6 @@ def is_recording() -> bool:
     """Say whether operations go into a program. Under `vmap` alone they do not."""
     recorder = current().recorder
     return recorder is not None and not (recorder.maps and recorder.outer is None)
-
-
-def can_look() -> bool:
-    """Say whether `any_nan` may decide what happens next."""
-    recorder = current().recorder
-    return recorder is None or bool(recorder.can_branch)
-
-
-@np.errstate(all="ignore")
-def any_nan(gradients: Iterable[Value]) -> bool:
-    """Look for a NaN. A program being recorded gets a check that fails if it ever meets one."""
-    recorder = current().recorder
-    if recorder is None:
-        return any(has_nan(g, g.device) for g in gradients)
-    if recorder.maps:
-        gradients = [*map(recorder.outside, gradients)]
-        with recorder.leave():
-            return any_nan(gradients)
-    totals: dict[Any, Any] = {}
-    for g in gradients:
-        total = PRIMITIVES.sum(g, axes=(*range(g.data.ndim),), keepdims=False)
-        totals[g.device] = totals[g.device] + total if g.device in totals else total
-    for device, total in totals.items():
-        number = device.to_host(total.data)
-        if number != number:
-            return True
-        bounded(cast(isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
-    return False
 
 
 def between(targets: Collection[Node], outputs: Sequence[Node]) -> tuple[set[Node], bool]:
@@ -138,7 +111,7 @@ def between(targets: Collection[Node], outputs: Sequence[Node]) -> tuple[set[Nod
                 if parent is not None and parent not in reached:
                     reached.add(parent)
                     stack.append(parent)
-    inside = set(targets)
+    inside = {*targets, *(node for node in reached if node.params is ELSEWHERE)}
     for node in sorted(reached, key=lambda node: -node.rank):
         if node.rank < oldest and not inside.isdisjoint(node.parents):
             inside.add(node)

@@ -16,6 +16,7 @@ import numpy as np
 from tensorlite.autograd.steps import Pass, listed
 from tensorlite.autograd.sums import add, constant, dense, fit
 from tensorlite.core.cotangents import Several
+from tensorlite.core.effects import Effect
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Support
 from tensorlite.core.sizes import broadcast_shapes
@@ -106,6 +107,8 @@ def _shares(run: Pass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]
         chosen = [(at, pull) for at, pull in edges if wanted[at] and only in (None, at)]
         return {at: g if pull is None else pull(xp, g, saved, node, at, owned) for at, pull in chosen}
 
+    if type(primitive) is Effect:
+        live = None  # What this rank has left out may count on another.
     if support is Support.SELECTS and primitive.multiple:
         given = listed(live if g is None else g, node)
         pairs = derivative.edges[0][1](xp, given, saved, node, wanted, listed(live, node))

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.freeing import LARGE, free_before
-from tensorlite.autograd.steps import SPARING, Pass
+from tensorlite.autograd.looking import any_nan
+from tensorlite.autograd.steps import SPARING, Pass, conjugated
 from tensorlite.autograd.sums import add, dense, fit
 from tensorlite.core.cotangents import Terms
+from tensorlite.core.effects import Effect
 from tensorlite.core.tape import Hooks, Node
 
 
@@ -19,7 +21,7 @@ from tensorlite.core.tape import Hooks, Node
 def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> dict[Node, Any] | None:
     """Return the cotangents that the pass is for, or None if it takes masks to go on.
 
-    That is so once it has seen a NaN, or if a hook could be shown one that masks would remove.
+    That is so once it has seen a NaN, or if a hook or another rank could be shown one that masks would remove.
     """
     within, targets, on_values, visit = run.within, run.targets, run.on_values, run.visited.append
     pending: dict[Node, Any] = {}
@@ -31,6 +33,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
     everywhere, ordinary = within is None, not (on_values or run.on_batches)
     following: Any = None  # The node made just before this one needs no turn in the heap.
     carried = None
+    adjacent = 1 if run.hear is None else None  # Whoever hears may have ranked leaves between the two.
     while following is not None or heap:
         if following is None:
             node = heappop(heap)[1]
@@ -50,6 +53,8 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
                 g = run.through_hooks(xp, g, node)
             if everywhere or node in targets:
                 found[node] = g = dense(xp, g, node)
+                if run.hear is not None:
+                    run.hear(node, conjugated(run.value(g, node)), run.selected)
         derivative, parents = node.derivative, node.parents
         if derivative is None:
             if parents is None and node not in targets:
@@ -62,6 +67,10 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
         if derivative.is_plain and type(g) not in SPARING:
             owned, edges = False, derivative.edges
         else:
+            if run.selected and type(derivative.primitive) is Effect and not derivative.primitive.multiple:
+                g = dense(xp, g, node)
+                if any_nan([run.value(g, node)]):
+                    return None
             g, owned, edges = run.prepare(xp, g, node, saved)
         for position, pull in edges:
             parent = parents[position]
@@ -80,7 +89,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
                     pending[parent] = add(xp, earlier, share, parent)
             elif parent is following:
                 carried = add(xp, carried, share, parent)
-            elif parent.rank - 1 == node.rank:
+            elif parent.rank - node.rank == adjacent:
                 following, carried = parent, share
             else:
                 pending[parent] = share

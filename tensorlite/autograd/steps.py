@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from tensorlite.autograd.batches import namespace_of
 from tensorlite.autograd.sums import dense, is_whole
 from tensorlite.core.cotangents import Owned, Patch, Several
 from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.effects import Effect
 from tensorlite.core.modes import current
 from tensorlite.core.tape import IDENTITY, RESULT, Node, result_node
 from tensorlite.core.value import PRIMITIVES, Spec, Value
@@ -20,6 +21,8 @@ USED_UP = (
     "backward reached a part of the graph that an earlier backward has used up; add the losses and call backward "
     "once, pass retain_graph=True to the first call, or detach() what is carried over from the earlier step"
 )
+Hear = Callable[[Node, Value, bool], None]
+"""Gets each gradient as the plain sweep finds it, and whether masks might yet turn a NaN in it into a number."""
 
 
 def conjugated(value: Value) -> Value:
@@ -40,6 +43,7 @@ class Pass:
 
     on_batches = False
     """Whether some of the raw arrays may be Batches."""
+    hear: Hear | None = None
     landmark: Landmark | None = None
     stripped = counted = 0
     """How many of the visited nodes lie before the landmark, and how many have been added to `held`."""
@@ -58,12 +62,17 @@ class Pass:
         self.selected = False
         """Whether the pass has come through anything that may leave elements out."""
         self.hooked: dict[Node, Any] = {}
+        self.acted: dict[Node, Any] = {}
+        """What the rules of Effects have returned, since they must run once even if the pass is run twice."""
 
     def namespace(self, node: Node) -> Any:
         """Return the `xp` of a node's rules."""
         if self.on_values:
             return PRIMITIVES
         return namespace_of(node.device) if self.on_batches else node.device.namespace
+
+    def value(self, g: Any, node: Node) -> Value:
+        return g if self.on_values else Value(g, node.device)
 
     def operand(self, value: Value) -> Any:
         return value if self.on_values else value.data
@@ -80,7 +89,7 @@ class Pass:
             if current().recorder is not None:
                 current().recorder.object("its backward pass calls a gradient hook; tl.custom_vjp compiles")
             g = dense(xp, g, node)
-            gradient = conjugated(g if self.on_values else Value(g, node.device))
+            gradient = conjugated(self.value(g, node))
             for hook in list(node.owner.functions):
                 gradient = hook(gradient)
             self.hooked[node] = self.operand(conjugated(gradient))
@@ -119,7 +128,11 @@ class Pass:
         if derivative.is_plain or not derivative.edges:
             return g, owned, derivative.edges
         wanted = self.wanted(node)
-        shares = derivative.edges[0][1](xp, listed(g, node), saved, node, wanted, None) if any(wanted) else ()
+        shares = self.acted.get(node)
+        if shares is None:
+            shares = derivative.edges[0][1](xp, listed(g, node), saved, node, wanted, None) if any(wanted) else ()
+            if type(derivative.primitive) is Effect:
+                self.acted[node] = shares
         return shares, False, [(at, _part) for at, share in enumerate(shares) if share is not None and wanted[at]]
 
 

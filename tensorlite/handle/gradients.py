@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from tensorlite.handle.memory import Handle, Root, View, is_leaf, replace, stabl
 from tensorlite.handle.table import FUNCTIONS
 from tensorlite.primitives.pointwise import add
 from tensorlite.primitives.shapes import copy, detach
+
+around_backward: Callable[[Any, bool], AbstractContextManager[Any]] | None = None
+"""Set once gradients are shared with other ranks. Given the root node and `create_graph`, it yields a `Hear`."""
 
 
 def set_requires_grad(handle: Handle, flag: bool) -> None:
@@ -160,22 +164,28 @@ def backward(
         _check_recordable(recorder, output, create_graph)
     retain = create_graph if retain_graph is None else retain_graph
     with TAPED if create_graph else UNTAPED:
-        found, _ = backpropagate(seeds, retain_graph=retain, create_graph=create_graph)
-        # All sums first, so that an error or an interrupt on the way leaves every .grad as it was.
-        totals = []
-        while found:
-            node, value = found.popitem()
-            owner = node.owner and node.owner()
-            if owner is not None:
-                earlier = get_grad(owner)
-                totals.append(
-                    (owner, earlier, as_gradient(value) if earlier is None else add(value_of(earlier), value))
-                )
-        for owner, earlier, total in totals:
-            if earlier is None or create_graph or value_of(earlier).node is not None:
-                owner._grad = wrap(total)
-            else:
-                write(earlier, total, fresh=True)
+        if around_backward is None:
+            _accumulate(backpropagate(seeds, retain_graph=retain, create_graph=create_graph)[0], create_graph, wrap)
+        else:
+            with around_backward(output.node, create_graph) as hear:
+                found, _ = backpropagate(seeds, retain_graph=retain, create_graph=create_graph, hear=hear)
+                _accumulate(found, create_graph, wrap)
+
+
+def _accumulate(found: dict[Any, Value], create_graph: bool, wrap: Callable[[Value], Handle]) -> None:
+    # All sums first, so that an error or an interrupt on the way leaves every .grad as it was.
+    totals = []
+    while found:
+        node, value = found.popitem()
+        owner = node.owner and node.owner()
+        if owner is not None:
+            earlier = get_grad(owner)
+            totals.append((owner, earlier, as_gradient(value) if earlier is None else add(value_of(earlier), value)))
+    for owner, earlier, total in totals:
+        if earlier is None or create_graph or value_of(earlier).node is not None:
+            owner._grad = wrap(total)
+        else:
+            write(earlier, total, fresh=True)
 
 
 def _check_recordable(recorder: Any, output: Value, create_graph: bool) -> None:
