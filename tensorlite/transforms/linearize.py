@@ -68,9 +68,9 @@ class Segment:
                 seeds, within=self.inside, targets=set(self.targets), masking=masking, **options
             )
             gradients = [as_gradient(found[node]) if node in found else filled(0, node) for node in self.targets]
-            return gradients, [
-                masks.get(node) if node in found else gradients[at] for at, node in enumerate(self.targets)
-            ]
+        kept = [masks.get(node) if node in found else g for node, g in zip(self.targets, gradients, strict=True)]
+        pairs = zip(kept, gradients, strict=True)
+        return gradients, [x if x is None or type(x) is Value else Value(x, g.device) for x, g in pairs]
 
 
 class Linearization:

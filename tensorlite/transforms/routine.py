@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -85,18 +85,25 @@ class Routine:
     def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Routine:
         key = wanted, seeded, masked
         if key not in self._pullbacks or self.has_custom_rules:
-            program, count = self.program, sum(seeded)
-
-            def backward(*values: Value) -> list[Value]:
-                inputs = [watch(value) if flag else value for value, flag in zip(values, wanted, strict=False)]
-                segment = Segment(list(compress(inputs, wanted)), list(compress(replay(program, inputs), seeded)), True)
-                given = values[len(wanted) :]
-                gradients, masks = segment.pull([conjugated(g) for g in given[:count]], given[count:], masking=masked)
-                lives = (
-                    [detach(mask or filled(1, g)) for g, mask in zip(gradients, masks, strict=True)] if masked else []
-                )
-                return [*map(conjugated, gradients), *lives]
-
+            program = self.program
+            backward = pulled(lambda *inputs: replay(program, inputs), wanted, seeded, masked)
             cotangents = [Var(var, var.device) for var in compress(self.results, seeded)] * (1 + masked)
             self._pullbacks[key] = Routine(prune(record(backward, program.inputs + cotangents)), self.compiles)
         return self._pullbacks[key]
+
+
+def pulled(
+    function: Callable[..., Sequence[Value]], wanted: Sequence[bool], seeded: Sequence[bool], masked: bool
+) -> Callable[..., list[Value]]:
+    """Return the pullback of a function of Values, in the form that `Routine.pullback` has it."""
+    count = sum(seeded)
+
+    def backward(*values: Value) -> list[Value]:
+        inputs = [watch(value) if flag else value for value, flag in zip(values, wanted, strict=False)]
+        segment = Segment(list(compress(inputs, wanted)), list(compress(function(*inputs), seeded)), True)
+        given = values[len(wanted) :]
+        gradients, masks = segment.pull([conjugated(g) for g in given[:count]], given[count:], masking=masked)
+        lives = [detach(mask or filled(1, g)) for g, mask in zip(gradients, masks, strict=True)] if masked else []
+        return [*map(conjugated, gradients), *lives]
+
+    return backward

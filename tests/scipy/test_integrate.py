@@ -49,3 +49,31 @@ def test_second_derivatives():
 def test_a_solution_that_blows_up_is_an_error(requires_grad):
     with pytest.raises(RuntimeError, match="odeint"):
         tl.scipy.integrate.odeint(lambda y, t: y * y, tl.ones(1, requires_grad=requires_grad), [0, 2])
+
+
+def remaining(rate, start=1.0):
+    return tl.scipy.integrate.odeint(lambda y, t: -rate * y, start, [0, 2])[1, 0]
+
+
+def test_it_compiles_and_follows_new_values():
+    value, slope = tl.jit(remaining, strict=True), tl.jit(tl.grad(remaining), strict=True)
+    for rate in (tl.tensor(0.5), tl.tensor(3.0)):
+        assert_allclose(value(rate), remaining(rate), rtol=1e-12)
+        assert_allclose([slope(rate), tl.grad(value)(rate)], -2 * np.exp(-2 * rate.item()), rtol=1e-5)
+
+
+def test_each_example_of_a_batch_takes_its_own_steps():
+    rates = np.array([0.1, 4.0])
+    assert_allclose(tl.vmap(remaining)(rates), np.exp(-2 * rates), rtol=1e-4)
+    assert_allclose(tl.vmap(tl.grad(remaining))(rates), -2 * np.exp(-2 * rates), rtol=1e-4)
+    assert_allclose(tl.vmap(tl.hessian(remaining))(rates), 4 * np.exp(-2 * rates), rtol=1e-4)
+    total = tl.grad(lambda rate: tl.vmap(remaining, (None, 0))(rate, rates).sum())(0.5)
+    assert_allclose(total, -2 * np.exp(-1) * rates.sum(), rtol=1e-5)
+
+
+def test_a_func_that_branches_makes_jit_run_eagerly():
+    def end(start):
+        return tl.scipy.integrate.odeint(lambda y, t: -y if t < 1 else 0 * y, start, [0, 2])[1]
+
+    with pytest.warns(tl.EagerFallbackWarning):
+        assert_allclose(tl.jit(end)(tl.ones(1)), np.exp(-1), rtol=1e-5)
