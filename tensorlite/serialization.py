@@ -8,20 +8,17 @@ itself, and anything else as an object whose "kind" says what it is.
 from __future__ import annotations
 
 import base64
-import errno
 import json
 import os
 import re
-import secrets
 import shutil
-import stat
 import tempfile
 import tokenize
 import zipfile
 import zlib
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,6 +29,7 @@ from safetensors import SafetensorError, safe_open
 from tensorlite.core import dtypes
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
+from tensorlite.core.files import File, replacing
 from tensorlite.core.modes import current, no_grad
 from tensorlite.distributed.writing import write_once
 from tensorlite.handle.leaving import peek
@@ -43,8 +41,6 @@ VERSION = 1
 _VERSION_KEY, _NEST_KEY = "tensorlite.version", "tensorlite.nest"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _MOST_COLLISIONS = 256
-
-File = str | os.PathLike[str] | IO[bytes]
 
 
 def save(obj: Any, path: Any, *, allow_pickle: bool = False) -> None:
@@ -112,7 +108,7 @@ def _save_nest(obj: Any, path: File) -> None:
         metadata = {_VERSION_KEY: str(VERSION), _NEST_KEY: json.dumps(_encode(obj, "", arrays))}
     except RecursionError:
         raise ValueError("cannot save a nest that contains itself, or is hundreds of levels deep") from None
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         try:
             safetensors.numpy.save_file(arrays, draft, metadata)
         except SafetensorError as error:
@@ -172,51 +168,8 @@ def _save_npy(path: Any, values: Any) -> None:
         raise ValueError(f"a .npy file cannot hold dtype {data.dtype} safely; write save(obj, path), in that order")
     if isinstance(path, str | os.PathLike) and not os.fsdecode(path).endswith(".npy"):
         path = os.fsdecode(path) + ".npy"
-    with _replacing(path) as draft, open(draft, "wb") as file:
+    with replacing(path) as draft, open(draft, "wb") as file:
         np.save(file, data, allow_pickle=False)
-
-
-@contextmanager
-def _replacing(target: File) -> Iterator[Path]:
-    """Yield the path of a draft, which takes the place of `target` if the block ends well."""
-    if not isinstance(target, str | os.PathLike) or (os.path.exists(target) and not os.path.isfile(target)):
-        # An open file, a pipe or a device can only be written into.
-        opened = open(target, "wb") if isinstance(target, str | os.PathLike) else nullcontext(target)  # noqa: SIM115
-        with opened as file, tempfile.TemporaryDirectory() as folder:
-            yield (draft := Path(folder, "draft"))
-            with draft.open("rb") as source:
-                shutil.copyfileobj(source, file)
-        return
-
-    if not os.path.basename(target):
-        raise ValueError(f"save needs the name of a file, not {_name(target)!r}")
-    path = Path(os.path.realpath(target))
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), _name(target))
-    draft = path.with_name(f".tensorlite-{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, _name(target)) from None
-    try:
-        mode = stat.S_IMODE((path if path.exists() else draft).stat().st_mode)
-        draft.chmod(0o600)
-        yield draft
-        _sync(draft, os.O_RDWR)
-        draft.chmod(mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    if os.name == "posix":
-        _sync(path.parent, os.O_RDONLY)
-
-
-def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 # Reading

@@ -104,6 +104,18 @@ class SummaryWriter:
         """Log text, which TensorBoard shows as Markdown."""
         self._write("", global_step, walltime, summary=self._summary.text(tag, text_string))
 
+    def add_graph(self, model: Any, input_to_model: Any = ()) -> None:
+        """Log a Graph, or that of a function or Module for an example input, or for a tuple of them."""
+        from tensorboardX.proto.graph_pb2 import GraphDef
+
+        from tensorlite.graph.board import fill_graph_def
+        from tensorlite.transforms.capture import Graph, capture
+
+        if not isinstance(model, Graph):
+            model = capture(model, *(input_to_model if isinstance(input_to_model, tuple | list) else [input_to_model]))
+        fill_graph_def(graph := GraphDef(), model._named())
+        self._write("", None, None, graph_def=graph.SerializeToString())
+
     def flush(self) -> None:
         """Do nothing, since no event is held back."""
 

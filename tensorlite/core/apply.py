@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
     """Run a primitive on Values and Python numbers, and return a Value or a tuple of them."""
+    mode = current()
+    recorder = mode.recorder
+    if recorder is not None and recorder.placer is not None:
+        operands = recorder.placer(primitive, operands, params)
     arrays = []
     device = None
     tracked = False
@@ -36,8 +40,6 @@ def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
     if device is None:
         device = default_device()
 
-    mode = current()
-    recorder = mode.recorder
     try:
         if recorder is not None:
             result = recorder.record(primitive, operands, arrays, params, device, mode.taping)

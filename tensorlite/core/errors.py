@@ -23,6 +23,8 @@ class EagerFallbackWarning(UserWarning):
     """A function under `jit` runs eagerly."""
 
 
+BRANCH = "a value that the function branched on is not what it was when captured:"
+
 _REWORDABLE = (ValueError, TypeError, IndexError, OverflowError, np.linalg.LinAlgError)
 
 

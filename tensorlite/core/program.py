@@ -19,8 +19,6 @@ class Origin(NamedTuple):
     scope: tuple[str, ...] = ()
     """The name scopes that were opened within the recording."""
     line: tuple[str, int] | None = None
-    device: Device | None = None
-    """The device of the block around it."""
     backward: bool = False
     """Whether it is a part of the derivative of what the user asked for there."""
 

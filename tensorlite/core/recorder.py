@@ -44,6 +44,8 @@ class Recorder(Origins):
         self.instructions: list[Instruction] = []
         self.objection: tuple[str, tuple[str, int]] | None = None
         """The first reason why the program might not repeat what the function did, with the user's line."""
+        self.placer: Any = self.outer and self.outer.placer
+        """In a static graph, what moves the operands of each operation to the device that is to run it."""
         self._depth = len(current().scope or ())
         self._constant_vars: dict[int, Var] = {}
 
@@ -60,6 +62,9 @@ class Recorder(Origins):
 
     def note_cotangent(self, node: Any, g: Any, share: Any) -> None:
         """Hear what a node's rule has made of its cotangent."""
+
+    def note_recurrence(self, kind: str, reverse: bool, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        """Hear that a recurrent layer has made these Tensors of those, which ONNX says in one operator."""
 
     def add_input(self, value: Value) -> Value:
         """Return `value` as the next input of the program."""
@@ -133,7 +138,7 @@ class Recorder(Origins):
         mode, replayed = current(), self.replayed
         scope = mode.scope[self._depth :] if mode.scope else ()
         if replayed is None:
-            return Origin(scope, user_line(), mode.device)
+            return Origin(scope, user_line())
         return replayed._replace(scope=scope + replayed.scope) if scope else replayed
 
     def pulling(self, node: Node) -> None:

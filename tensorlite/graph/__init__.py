@@ -1,1 +1,1 @@
-"""What can be done with a program as a whole: replay it, rewrite it and print it."""
+"""What can be done with a program as a whole: replay, rewrite, place, print, draw and export it."""

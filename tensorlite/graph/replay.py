@@ -32,7 +32,11 @@ def replay(program: Program, inputs: Sequence[Value], step: Callable[..., Any] =
             if type(x) is Var and last_use[x] == position:
                 values.pop(x, None)
         options = {"donate": True} if _may_overwrite(instruction, operands) else {}
-        with listener.replaying(instruction.origin) if listener else _AS_IS, _AS_IS if instruction.taped else UNTAPED:
+        with (
+            listener.replaying(instruction.origin) if listener else _AS_IS,
+            _AS_IS if instruction.taped else UNTAPED,
+            _AS_IS if Value in map(type, operands) else instruction.results[0].device,  # No operand tells the device.
+        ):
             result = step(instruction, operands, **options)
         values.update(zip(instruction.results, result if instruction.primitive.multiple else (result,), strict=True))
         del result

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.errors import TraceError, describe, user_line
+from tensorlite.core.errors import BRANCH, TraceError, describe, user_line
 from tensorlite.core.modes import current, using
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import SHARED, Spec, Value
 from tensorlite.handle.memory import Handle, View, drop_views, follow, is_exclusive, is_scalar, root_of, value_of
 from tensorlite.primitives.pointwise import bounded, cast, imag, not_equal, real
 from tensorlite.primitives.shapes import copy
-
-BRANCH = "a value that the function branched on is not what it was when captured:"
 
 
 def _known(value: Value, how: str) -> Any:

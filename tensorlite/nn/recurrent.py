@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorlite.core.sizes import Shape
+from tensorlite.core.modes import current
+from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.nn import functional as F
 from tensorlite.nn.layer import Layer, fill_uniform, new_parameter
@@ -118,7 +119,7 @@ class _Stack(_Recurrent):
         weight = self._weights("ih", "_l0")[0]
         x = beside(input, weight)
         swapped = self.batch_first and x.ndim == 3
-        if x.ndim not in (2, 3) or x.shape[swapped] == 0:
+        if x.ndim not in (2, 3) or same(x.shape[swapped], 0):
             raise ValueError(f"{type(self).__name__} takes one or more steps of features, not shape {x.shape}")
         x = x.swapaxes(0, 1) if swapped else x
         starts = self._start(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1], self.hidden_size), weight)
@@ -135,9 +136,24 @@ class _Stack(_Recurrent):
         return x.swapaxes(0, 1) if swapped else x, state if self._states > 1 else state[0]
 
     def _sweep(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
-        order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
+        reverse, recorder = suffix.endswith("reverse"), current().recorder
+        inward, around = self._weights("ih", suffix), self._weights("hh", suffix)
+        projections = F.linear(x, *inward)
+        if recorder is not None and recorder.placer is not None:  # A graph keeps the loop, whose length may be a name.
+            from tensorlite.transforms.scanning import scan
+
+            def turn(state: State, projected: Tensor) -> tuple[State, Tensor]:
+                return (state := self._step(projected, state, suffix)), state[0]
+
+            end, output = scan(turn, state, projections, reverse=reverse)
+            kind = self._advance.__name__.removeprefix("advance_")
+            recorder.note_recurrence(
+                kind, reverse, [x, inward[0], around[0], inward[1], around[1], *state], [output, *end]
+            )
+            return output, end
+        order = slice(None, None, -1 if reverse else 1)
         outputs = []
-        for projected in list(F.linear(x, *self._weights("ih", suffix)))[order]:
+        for projected in list(projections)[order]:
             state = self._step(projected, state, suffix)
             outputs.append(state[0])
         return stack(outputs[order]), state

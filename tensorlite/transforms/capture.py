@@ -1,160 +1,269 @@
-"""`capture`: a function as a static graph, whose sizes may be names."""
+"""Static graphs, whose sizes may be names: `capture` makes one of a function, and `with Graph()` of a block."""
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from tensorlite.core import dtypes
-from tensorlite.core.device import device as find_device
-from tensorlite.core.errors import TraceError, describe, user_line
+from tensorlite.core.device import Device
+from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.errors import TraceError, describe
 from tensorlite.core.modes import using
-from tensorlite.core.nests import Structure, flatten, unflatten
-from tensorlite.core.program import Program, Var
-from tensorlite.core.sizes import Size, names_in, substitute
+from tensorlite.core.nests import flatten, map_leaves
+from tensorlite.core.program import Instruction, Var
+from tensorlite.core.sizes import Size, names_in, same, substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
+from tensorlite.graph.blueprint import Blueprint
 from tensorlite.graph.listing import listing
+from tensorlite.graph.placement import devices_of, split
+from tensorlite.graph.replay import replay, run
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.gradients import get_grad
-from tensorlite.handle.memory import value_of
+from tensorlite.handle.memory import stable, value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
-from tensorlite.ops.creation import as_shape
-from tensorlite.transforms.boundary import has_tensor, is_numeric, name_of, to_numpy, wrap_like
-from tensorlite.transforms.jit.recording import Flow, Recording
-from tensorlite.transforms.jit.tracer import Tracer
+from tensorlite.primitives.programs import call
+from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
+from tensorlite.transforms.jit.recording import Recording
+from tensorlite.transforms.naming import Signature, gives_names, is_array, parameter_names
 from tensorlite.transforms.routine import Routine
+from tensorlite.transforms.sketch import Sketch, placeholder
+
+__all__ = ["Graph", "capture", "placeholder"]
 
 _MOST_SIZES = 64
 
 
-class _Placeholder(Spec):
-    __slots__ = ("name",)
-    name: str | None
-
-
-def placeholder(shape: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """Return a Tensor without values, to stand for an input of `capture`. A size may be a name, such as "batch"."""
-    sizes = shape if isinstance(shape, tuple | list) else (shape,)
-    spec = _Placeholder(as_shape([Size.named(n) if isinstance(n, str) else n for n in sizes]), dtypes.checked(dtype))
-    if any(size < 0 for size in spec.shape if type(size) is int):
-        raise ValueError(f"a placeholder's sizes are names or numbers that are not negative, not {shape}")
-    spec.name = name
-    return wrap_array(Value(spec, find_device()))
-
-
-def _is_input(example: Any) -> bool:
-    return isinstance(example, Tensor | np.ndarray | np.generic)
-
-
-def _stand_in(example: Any) -> Tensor:
+def _stand_in(example: Any) -> Any:
+    if not is_array(example):
+        return example
     value = as_value(example)
     stand_in = wrap_like(Value(Spec(value.shape, value.dtype, layout_of(value)), value.device), example)
     return stand_in.requires_grad_() if value.node else stand_in
 
 
-def capture(f: Callable[..., Any], *examples: Any) -> Graph:
-    """Return the graph of `f` for arguments like `examples`: placeholders, arrays, or nests of them.
+def _as_it_is_now(leaf: Any) -> Any:
+    return wrap_like(stable(value_of(leaf)), leaf) if isinstance(leaf, Tensor) else leaf
+
+
+def capture(f: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
+    """Return the graph of `f` for arguments like the examples: placeholders, arrays, or nests of them.
 
     Python values are fixed as they are now. Tensors that `f` reaches, such as weights, stay connected: the graph
     reads them, and writes what `f` would, at each call. Capturing itself changes none of them.
     """
-    leaves, structure = flatten(examples)
-    arguments = [_stand_in(leaf) if _is_input(leaf) else leaf for leaf in leaves]
-    tensors = [leaf for leaf in arguments if isinstance(leaf, Tensor)]
-    others = [leaf for leaf in arguments if not isinstance(leaf, Tensor)]
     if sys.getprofile() is not None:
         raise TraceError("capture needs the hook that a profiler holds; capture before profiling")
-    with using(recorder=None, taping=True, scope=()), Tracer(tensors, (name_of(f), user_line())) as tracer:
-        recording = tracer.recording(tracer.run(f, unflatten(structure, arguments), {}, others))
-        if tracer.objection:
-            reason, (file, line) = tracer.objection
-            raise TraceError(f"{file}:{line}: cannot capture {name_of(f)}: {reason}")
-        tracer.undo()
-
-    reached = _differentiable(recording.program)
-    for position, (var, output) in enumerate(zip(recording.program.outputs, recording.outputs, strict=True)):
-        if output.flow is Flow.NONE and var in reached and position >= len(recording.written):
-            recording.outputs[position] = output._replace(flow=Flow.LIVE)
-    names = [getattr(as_value(leaf).data, "name", None) for leaf in leaves if _is_input(leaf)]
-    fixed = {at: leaf for at, leaf in enumerate(leaves) if not _is_input(leaf)}
-    return Graph(recording, structure, [name or f"input {at}" for at, name in enumerate(names)], fixed)
-
-
-def _differentiable(program: Program) -> set[Var]:
-    """Return the values that a gradient would flow back from, should a call's inputs need one."""
-    reached = set(program.inputs)
-    for primitive, operands, _, results, taped in program.instructions:
-        if taped and primitive.derivatives is not None and any(type(x) is Var and x in reached for x in operands):
-            reached.update(results)
-    return reached
+    given = dict(zip(parameter_names(f, len(examples)), examples, strict=True))
+    signature = Signature(given | named_examples)
+    args, kwargs = map_leaves(_stand_in, (examples, named_examples))
+    leaves = flatten((args, kwargs))[0]
+    arguments = dict(zip(signature.inputs, filter(is_array, leaves), strict=True))
+    graph = Graph()
+    with using(recorder=None, taping=True, scope=()), Sketch(name_of(f), arguments) as sketch:
+        result = sketch.run(f, args, kwargs, [leaf for leaf in leaves if not is_array(leaf)])
+        sketch.refuse_python_state()
+        graph._fill(signature, *sketch.conclude(result, sketch.reached()))
+    return graph
 
 
 class Graph:
-    """A captured function. Calling it compiles it for the sizes at hand, and gradients flow through the call."""
+    """A static graph. Calling it compiles it for the sizes at hand, and gradients flow through the call.
 
-    def __init__(self, recording: Recording, structure: Structure, names: list[str], fixed: dict[int, Any]) -> None:
-        self._recording = recording
-        self._structure = structure
-        self._names = names
-        self._fixed = fixed
-        self._routines: dict[Any, tuple[Recording, Routine]] = {}
+    `capture` returns one. As a `with` block, a new one records what is done to the placeholders that are made there,
+    up to what is passed to `output`.
+    """
+
+    def __init__(self) -> None:
+        self._recording: Any = None
+        self._block: Any = None
+        self._outputs: Any = None
+        self._runners: dict[Any, tuple[Recording, Callable[[list[Value]], Sequence[Value]]]] = {}
+
+    def _fill(self, signature: Signature, recording: Recording, blueprint: Blueprint, weights: dict[str, Any]) -> None:
+        signature.inputs = dict.fromkeys(signature.inputs)
+        self._signature, self._recording, self._blueprint, self._weights = signature, recording, blueprint, weights
+
+    # The block
+
+    def __enter__(self) -> Graph:
+        if self._recording or self._block:
+            raise RuntimeError("this Graph already has its block; make another with tl.Graph()")
+        caller = sys._getframe(1)
+        # No hook tells which Tensors a block can reach, so it takes all that exist, and keeps those that it uses.
+        things = gc.get_objects()
+        with ExitStack() as stack:
+            stack.enter_context(using(recorder=None, taping=True, scope=()))
+            sketch = stack.enter_context(Sketch("graph", {}, is_block=True))
+            sketch.take_all(things, {**caller.f_globals, **caller.f_locals})
+            self._block = stack.pop_all(), sketch, list(filter(gives_names, things))
+        return self
+
+    def output(self, *results: Any, **named_results: Any) -> None:
+        """Say what the graph returns: one result, a tuple of several, or a dict of named ones. Calls add up."""
+        if not self._block:
+            raise RuntimeError("call output() within the graph's `with` block")
+        results, named_results = map_leaves(_as_it_is_now, (results, named_results))
+        earlier: Any = self._outputs or ({} if named_results else ())
+        if (results and named_results) or isinstance(earlier, dict) != bool(named_results):
+            raise TypeError("give all of a graph's outputs a name, or none")
+        if twice := [name for name in named_results if name in earlier]:
+            raise ValueError(f"the graph already has an output named {twice[0]!r}")
+        self._outputs = earlier | named_results if named_results else earlier + results
+
+    def __exit__(self, *error: Any) -> None:
+        (stack, sketch, owners), outputs = self._block, self._outputs
+        self._block = self._outputs = None
+        if error[0] is not None:
+            stack.__exit__(*error)
+            return
+        with stack:
+            result = outputs[0] if type(outputs) is tuple and len(outputs) == 1 else outputs
+            signature = Signature(dict(zip(sketch.argument_names, sketch.arguments, strict=True)))
+            self._fill(signature, *sketch.conclude(result, owners))
+
+    # What it holds
+
+    def _finished(self) -> Recording:
+        if self._recording is None:
+            raise RuntimeError(
+                "this Graph is not finished: it comes from tl.capture, or from a `with` block that ended"
+            )
+        return self._recording
+
+    def _named(self) -> Blueprint:
+        inputs = self._finished().program.inputs
+        for name, var in zip(self._blueprint.inputs, inputs, strict=True):
+            if name in self._weights:
+                _require(var, value_of(self._weights[name]), name, {})
+        return self._blueprint._replace(weights={name: value_of(each) for name, each in self._weights.items()})
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the inputs, in order."""
+        return list(self._named().arguments)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of an exported model's outputs, in order."""
+        return list(self._named().outputs)
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """Copies of the Tensors that a call changes, by their names in an exported model."""
+        return {name: self._weights[name].detach().copy() for name in self._named().state}
+
+    @property
+    def devices(self) -> list[Device]:
+        """The devices that hold any of its values."""
+        return devices_of(self._named().program)
 
     def _reachable(self) -> Sequence[Any]:
-        return self._recording.captured
+        return self._recording.captured if self._recording else ()
 
     def __repr__(self) -> str:
-        return listing(self._recording.program)
+        return listing(self._named()) if self._recording else "<unfinished Graph>"
 
-    def __call__(self, *inputs: Any) -> Any:
-        recording = self._recording
-        leaves, structure = flatten(inputs)
-        if structure != self._structure:
-            raise TypeError(f"the graph takes {', '.join(self._names)}, nested as its examples were")
-        for position, value in self._fixed.items():
-            if leaves[position] is not value and (_is_input(leaves[position]) or leaves[position] != value):
-                raise ValueError(
-                    f"the graph was captured with {value!r} for the argument that is now {leaves[position]!r}"
-                )
-        given = [leaf for position, leaf in enumerate(leaves) if position not in self._fixed]
-        if not all(map(is_numeric, given)):
-            raise TypeError(f"the graph takes arrays, not {', '.join(type(leaf).__name__ for leaf in given)}")
-        arguments = [leaf if isinstance(leaf, Tensor) else wrap_like(as_value(leaf), leaf) for leaf in given]
-        sources = [*recording.captured, *arguments]
+    def _repr_svg_(self) -> str:
+        from tensorlite.graph.drawing import picture
+
+        return picture(self._named(), "svg").decode()
+
+    def draw(self, path: str | os.PathLike[str], depth: int | None = None) -> None:
+        """Write a picture, grouped by scope and coloured by device, to a .svg, .png, .pdf or .dot file.
+
+        Scopes that lie deeper than `depth` are single boxes. By default that is the deepest level that stays readable.
+        """
+        from tensorlite.graph.drawing import draw
+
+        draw(self._named(), path, depth)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX model with the present weights. Past 2 GB those go beside it, with ".data" after its name.
+
+        It is first checked in onnxruntime against eager execution. If anything fails, no file changes.
+        """
+        from tensorlite.graph.onnx.export import export
+
+        export(self._named(), path)
+
+    # Calling
+
+    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
+        recording = self._finished()
+        given = self._signature.bind(inputs, named_inputs)
+        variables = dict(zip(self._blueprint.inputs, recording.program.inputs, strict=True))
+        pairs = zip(given, self._signature.inputs, strict=True)
+        sources = [*recording.captured, *(_as_tensor(leaf, variables[name], name) for leaf, name in pairs)]
         for owner, present in recording.grads_read:
             if ((grad := get_grad(sources[owner])) is not None) != present:
                 raise RuntimeError("the graph reads a .grad, which must be None or not, as it was at capture")
             sources += [grad] * present
 
         values = [value_of(sources[position]) for position in recording.inputs]
-        sizes = self._sizes(values)
-        key = tuple(sizes.items())
-        if key not in self._routines:
-            if len(self._routines) == _MOST_SIZES:
-                self._routines.clear()
-            sized = recording.with_sizes(sizes)
-            self._routines[key] = sized, Routine(sized.program)
-        sized, routine = self._routines[key]
-        result = sized.deliver(sources, routine(PRIMITIVES, *values))
-        return result if has_tensor(leaves) or not leaves else to_numpy(result)
-
-    def _sizes(self, values: list[Value]) -> dict[str, Any]:
-        """Return the number for each name, having checked every input."""
-        program = self._recording.program
         sizes: dict[str, Any] = {}
-        for var, value in zip(program.inputs, values, strict=True):
-            for expected, size in zip(var.shape, value.shape, strict=False):
-                for name in names_in(expected):
-                    sizes.setdefault(name, size)
-        for position, (var, value) in enumerate(zip(program.inputs, values, strict=True)):
-            name = self._names[position] if position < len(self._names) else "a Tensor that it captured"
-            if value.ndim != var.ndim or value.shape != substitute(var.shape, sizes.__getitem__):
-                raise ValueError(f"the graph needs {describe(var)} for {name}, not {describe(value)}; so far {sizes}")
-            if value.dtype != var.dtype or value.device is not var.device:
-                raise TypeError(
-                    f"the graph needs {describe(var)} on {var.device} for {name}, "
-                    f"not {describe(value)} on {value.device}"
-                )
-        return sizes
+        for (name, var), value in zip(variables.items(), values, strict=True):
+            _require(var, value, name, sizes)
+        key = tuple(sizes.items())
+        if key not in self._runners:
+            if len(self._runners) == _MOST_SIZES:
+                self._runners.clear()
+            sized = recording.with_sizes(sizes)
+            self._runners[key] = sized, _runner(sized)
+        sized, runner = self._runners[key]
+        result = sized.deliver(sources, runner(values))
+        return result if has_tensor(given) or not given else to_numpy(result)
+
+
+def _runner(recording: Recording) -> Callable[[list[Value]], Sequence[Value]]:
+    """Return the function that runs a program as one compiled part on each device, between the transfers."""
+    if len(devices_of(recording.program)) < 2:
+        routine = Routine(recording.program)
+        return lambda values: routine(PRIMITIVES, *values)
+
+    def step(instruction: Instruction, operands: list[Any]) -> Any:
+        if instruction.primitive is call:
+            return instruction.params["routine"](PRIMITIVES, *operands)
+        return run(instruction, operands)
+
+    parts = split(recording.program, Routine)
+    return lambda values: replay(parts, values, step)
+
+
+def _as_tensor(leaf: Any, var: Var, name: str) -> Any:
+    """Return an input as a Tensor. NumPy's values follow it to its device, and Python's to its dtype too."""
+    if isinstance(leaf, Tensor):
+        return leaf
+    try:
+        value = as_value(leaf, None, var.device)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"the graph needs an array of numbers for {name}, not this {type(leaf).__name__}") from error
+    if type(leaf) in (list, tuple, *NUMBERS) and value.dtype != var.dtype and _is_weaker(value.dtype, var.dtype):
+        value = as_value(leaf, var.dtype, var.device)
+    return wrap_like(value, leaf) if is_array(leaf) else wrap_array(value)
+
+
+def _is_weaker(given: np.dtype[Any], needed: np.dtype[Any]) -> bool:
+    ranks = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
+    return ranks[given.kind] <= ranks[needed.kind]
+
+
+def _require(var: Var, value: Value, name: str, sizes: dict[str, Any]) -> None:
+    """Raise unless a value fits an input. Add to `sizes` the number for each name that is new."""
+    shape = var.shape
+    if Size in map(type, shape):
+        for expected, size in zip(shape, value.shape, strict=False):
+            sizes.update(dict.fromkeys(names_in(expected) - sizes.keys(), size))
+        shape = substitute(shape, sizes.__getitem__) if value.ndim == var.ndim else shape
+    if not same(value.shape, shape):
+        known = "".join(f", where {each} is {sizes[each]}" for each in sorted(names_in(var.shape) & sizes.keys()))
+        raise ValueError(f"the graph needs {describe(var)} for {name}, not {describe(value)}{known}")
+    if value.dtype != var.dtype or value.device is not var.device:
+        raise TypeError(
+            f"the graph needs {describe(var)} on {var.device} for {name}, not {describe(value)} on {value.device}"
+        )

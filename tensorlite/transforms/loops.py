@@ -33,7 +33,8 @@ class Loop:
         self.body = body
         self.routine = Routine(body)
         self.fixed, self.carried, self.length, self.reverse = fixed, carried, length, reverse
-        self.names = names_in((length, *(var.shape for var in body.inputs)))
+        calls = ((each.operands, each.params) for each in body.instructions)
+        self.names = names_in((length, *(var.shape for var in body.inputs), *calls))
         self._derived: dict[Any, Loop] = {}
 
     def __repr__(self) -> str:
@@ -45,6 +46,9 @@ class Loop:
             return self
         body = specialize(self.body, {name: lookup(name) for name in self.names}, [None] * len(self.body.inputs))
         return Loop(body, self.fixed, self.carried, substitute(self.length, lookup), self.reverse)
+
+    def with_body(self, body: Program) -> Loop:
+        return Loop(body, self.fixed, self.carried, self.length, self.reverse)
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """Cut anything that runs parallel to the inputs into the fixed, the carried and the sliced."""

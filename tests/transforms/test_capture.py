@@ -111,3 +111,95 @@ def test_arithmetic_on_named_sizes_is_that_of_python(f):
     for n in (6, 9):
         x = tl.arange(n, dtype=tl.float32)
         assert_allclose(graph(x).numpy(), f(x).numpy(), rtol=1e-6, strict=True)
+
+
+def test_a_block_is_called_by_position_or_name_and_stays_connected_to_its_weights():
+    w, frozen = tl.ones(2, requires_grad=True), tl.ones(4)
+    part = frozen[1:3]
+    with tl.Graph() as graph:
+        x, scale = tl.placeholder(("n", 2), float, name="x"), tl.placeholder((), tl.float32, name="scale")
+        h = x * w * part
+        graph.output(before=h)
+        h *= scale
+        graph.output(total=h.sum())
+    assert (graph.inputs, graph.outputs) == (["x", "scale"], ["before", "total"])
+    frozen[1] = 5
+    for results in (graph(tl.ones((3, 2)), 2), graph(scale=2.0, x=[[1, 1]] * 3)):
+        assert (results["before"][0].tolist(), results["total"].item()) == ([5, 1], 36)
+        results["total"].backward()
+    assert w.grad.tolist() == [60, 12]
+
+
+def test_a_block_can_be_a_training_step_and_takes_no_step_itself():
+    def make():
+        tl.manual_seed(0)
+        model = tl.nn.Sequential(tl.nn.Linear(2, 3), tl.nn.BatchNorm1d(3), tl.nn.Dropout())
+        optimizer = tl.optim.Adam(model.parameters(), 0.1)
+
+        def step(x):
+            optimizer.zero_grad()
+            (loss := tl.exp(model(x)[:, 0] * x[:, 0]).mean()).backward()
+            optimizer.step()
+            return loss
+
+        return step
+
+    x, step = tl.arange(8, dtype=tl.float32).reshape(4, 2) / 8, make()
+    with tl.Graph() as graph:
+        graph.output(step(tl.placeholder(("n", 2), tl.float32)))
+    assert "1.weight.exp_avg" in graph.state
+    losses, step = [graph(x).item() for _ in range(4)], make()
+    assert_allclose(losses, [step(x).item() for _ in range(4)], rtol=1e-4)
+
+
+def test_inputs_take_the_names_of_parameters_and_keys():
+    def f(batch, scale, *, shift):
+        return batch["image"] * scale + batch["mask"] + shift
+
+    one = np.ones(2)
+    graph = tl.capture(f, {"image": one, "mask": tl.placeholder(2, float, "mask")}, 3, shift=one)
+    assert graph.inputs == ["batch.image", "mask", "shift"]
+    assert graph({"mask": 0 * one, "image": one}, shift=one).tolist() == [4, 4]
+    assert graph(**{"batch.image": one}, mask=one, shift=one).tolist() == [5, 5]
+    for kind, message, call in [
+        (TypeError, "nothing for shift", lambda: graph({"mask": one, "image": one})),
+        (TypeError, "no input named 'shfit'", lambda: graph({"mask": one, "image": one}, shfit=one)),
+        (TypeError, "mask twice", lambda: graph({"mask": one, "image": one}, mask=one)),
+        (TypeError, "batch nested .* batch.mask", lambda: graph({"image": one}, shift=one)),
+        (TypeError, "numbers for shift, not this str", lambda: graph({"mask": one, "image": one}, shift="one")),
+        (ValueError, "3 for scale, which is now 4", lambda: graph({"mask": one, "image": one}, 4, shift=one)),
+    ]:
+        with pytest.raises(kind, match=message):
+            call()
+
+
+def test_a_block_that_fails_raises_at_its_line_and_changes_nothing():
+    w = tl.ones(3)
+    with pytest.raises(ValueError, match=r"\(n, 2\) and \(3,\)") as caught, tl.Graph() as graph:
+        w += 1
+        tl.placeholder(("n", 2), float) @ w
+    assert "@ w" in str(caught.traceback[0].statement).splitlines()[-1]
+    assert (w * 1).tolist() == [1, 1, 1]
+    with pytest.raises(RuntimeError, match="not finished"):
+        graph(w)
+
+
+def test_what_a_graph_could_not_follow_is_refused():
+    outside = tl.placeholder(2, float)
+    with pytest.raises(tl.TraceError, match="placeholder from outside"), tl.Graph() as graph:
+        graph.output(outside * 2)
+    with pytest.raises(tl.TraceError, match="make weights and layers beforehand"), tl.Graph() as graph:
+        w = tl.ones(2, requires_grad=True)
+        graph.output(tl.placeholder(2, float) * w)
+
+    w = tl.ones(2, requires_grad=True)
+    scheduler = tl.optim.lr_scheduler.StepLR(optimizer := tl.optim.SGD([w], 0.1), 2)
+
+    def step(x):
+        optimizer.zero_grad()
+        (x @ w).backward()
+        optimizer.step()
+        scheduler.step()
+
+    with pytest.raises(tl.TraceError, match="change it between the calls"):
+        tl.capture(step, outside)

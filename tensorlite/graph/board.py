@@ -1,0 +1,59 @@
+"""A graph in the form that TensorBoard shows, where the slashes in a node's name say which scopes it is in."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from tensorlite.core.errors import describe
+from tensorlite.core.program import Var
+from tensorlite.graph.blueprint import Blueprint
+from tensorlite.graph.listing import printable, scope_of
+from tensorlite.graph.placement import stages
+from tensorlite.primitives.shapes import transfer
+
+_LOOKALIKES = str.maketrans("/:^", "\N{DIVISION SLASH}\N{RATIO}\N{MODIFIER LETTER CIRCUMFLEX ACCENT}")
+"""For the characters that mean something in a reference to a node."""
+
+
+def fill_graph_def(graph: Any, blueprint: Blueprint) -> None:
+    """Add the nodes to an empty GraphDef message."""
+    program, uses, taken = blueprint.program, Counter[str](), set()
+    makers: dict[Var, str] = {}
+    held = dict(zip(program.inputs, blueprint.inputs, strict=True))
+
+    def add(path: tuple[str, ...], op: str, operands: list[Var], results: tuple[Var, ...], device: Any) -> None:
+        name = wanted = "/".join(printable(part).translate(_LOOKALIKES) for part in path)
+        while name in taken:
+            uses[wanted] += 1
+            name = f"{wanted}_{uses[wanted]}"
+        taken.add(name)
+        for var in operands:
+            if var not in makers:  # A weight lies in the scope that first reads it.
+                add(
+                    (*path[:-1], held.get(var, "constant")),
+                    "Variable" if var in held else "Const",
+                    [],
+                    (var,),
+                    var.device,
+                )
+        node = graph.node.add(name=name, op=op, input=[makers[var] for var in operands], device=str(device))
+        node.attr["type"].s = ", ".join(map(describe, results)).encode()
+        for position, var in enumerate(results):
+            makers[var] = f"{name}:{position}" if position else name
+            shape = node.attr["_output_shapes"].list.shape.add()
+            for size in var.shape:
+                shape.dim.add(size=size if type(size) is int else -1)
+
+    for name, var in blueprint.arguments.items():
+        add((name,), "Placeholder", [], (var,), var.device)
+    for each in (each for run in stages(program) for each in run):
+        scope, operands, kind = scope_of(each), [x for x in each.operands if type(x) is Var], each.primitive.name
+        if each.primitive is transfer:
+            add((*scope, "send"), "send", operands, each.results, operands[0].device)
+            operands, kind = list(each.results), "receive"
+        add((*scope, kind), kind, operands, each.results, each.results[0].device)
+    for name, var in zip(blueprint.outputs, program.outputs, strict=True):
+        path = ("next", name.removeprefix("next.")) if name.removeprefix("next.") in blueprint.state else (name,)
+        add(path, "Output", [var], (Var(var, var.device),), var.device)
+    graph.versions.producer = 22

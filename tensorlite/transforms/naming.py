@@ -1,0 +1,134 @@
+"""The names of a graph's inputs, outputs and weights, and matching a call's arguments to them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.nests import Opener, Structure, flatten
+from tensorlite.graph.blueprint import unique
+from tensorlite.handle.memory import root_of, value_of
+from tensorlite.handle.tensor import Tensor
+from tensorlite.ops.random import STATE
+from tensorlite.transforms.boundary import is_module
+from tensorlite.transforms.jit.purity import is_ours
+
+
+def is_array(thing: Any) -> bool:
+    return isinstance(thing, Tensor | np.ndarray | np.generic)
+
+
+def _paths(structure: Structure, prefix: str) -> Iterator[str]:
+    if structure is None:
+        yield prefix
+        return
+    kind, keys, children = structure
+    for key, child in zip(keys or getattr(kind, "_fields", None) or range(len(children)), children, strict=True):
+        yield from _paths(child, f"{prefix}.{key}" if prefix else str(key))
+
+
+def named_leaves(nest: Any, default: str, opener: Opener) -> list[tuple[str, Any]]:
+    """Return a nest's leaves with their dotted paths, which start with `default` unless its entries have names."""
+    leaves, structure = flatten(nest, opener)
+    has_names = isinstance(nest, dict) or hasattr(nest, "_fields")
+    return [
+        (path or default, x) for path, x in zip(_paths(structure, "" if has_names else default), leaves, strict=True)
+    ]
+
+
+def gives_names(thing: Any) -> bool:
+    """Say whether an object is a Module or an optimizer."""
+    return _is_owner(type(thing))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=4096)
+def _is_owner(kind: type) -> bool:
+    return any(is_ours(base) and base.__name__ in ("Module", "Optimizer") for base in kind.__mro__)
+
+
+def names_of_weights(owners: Iterable[Any]) -> dict[int, str]:
+    """Name Tensors, by their identity, as the outermost Module that holds each does, or after an optimizer's entry."""
+    owners = list(filter(gives_names, owners))
+    members = [pair for each in owners if is_module(each) for pair in (*each.named_parameters(), *each.named_buffers())]
+    names = {id(root_of(tensor)): name for name, tensor in sorted(members, key=lambda pair: pair[0].count("."))}
+    for optimizer in (each for each in owners if not is_module(each)):
+        for at, (parameter, state) in enumerate(getattr(optimizer, "state", {}).items()):
+            for key, held in state.items():
+                if isinstance(held, Tensor):
+                    is_own = root_of(held) is held
+                    names[id(root_of(held))] = f"{names.get(id(parameter), at)}.{key}" if is_own else str(key)
+        for group in getattr(optimizer, "param_groups", ()):
+            names.update({id(dial): key for key, dial in group.for_rules().items() if isinstance(dial, Tensor)})
+    return names | {id(STATE): "random_state"}
+
+
+def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+    """Return what a function, or a Module's `forward`, calls its first positional arguments."""
+    try:
+        parameters = inspect.signature(function.forward if is_module(function) else function).parameters  # type: ignore[attr-defined]
+        names = [each.name for each in parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD][:count]
+    except ValueError:  # A built-in function may have no signature.
+        names = []
+    while len(names) < count:
+        names.append(unique("input", names))
+    return names
+
+
+class Signature:
+    """A graph's arguments. Each is a nest of inputs, and of Python values that are fixed."""
+
+    def __init__(self, examples: Mapping[str, Any]) -> None:
+        self.inputs: dict[str, Any] = {}
+        """By name, the example of each input. A caller may clear them."""
+        self._fixed: dict[str, Any] = {}
+        self._arguments: list[tuple[str, Structure, list[str]]] = []
+        for argument, example in examples.items():
+            leaves, structure = flatten(example)
+            names = []
+            for path, leaf in zip(_paths(structure, argument), leaves, strict=True):
+                chosen = getattr(value_of(leaf).data, "name", None) if isinstance(leaf, Tensor) else None
+                if chosen in self.inputs:
+                    raise ValueError(f"the graph already has an input named {chosen!r}")
+                names.append(chosen or unique(path, self.inputs | self._fixed))
+                (self.inputs if is_array(leaf) else self._fixed)[names[-1]] = leaf
+            self._arguments.append((argument if structure else names[0], structure, names))
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Return what a call gives for each input. A keyword names an argument, or one input within a nest."""
+        takes = f"the graph takes {', '.join(name for name, *_ in self._arguments) or 'no input'}"
+        if len(args) > len(self._arguments):
+            raise TypeError(f"{takes}, but got {len(args)} arguments")
+        given: dict[str, Any] = {}
+        nests = {name: (structure, names) for name, structure, names in self._arguments}
+        for name, argument in (*zip(nests, args, strict=False), *kwargs.items()):
+            if name not in nests and name not in self.inputs:
+                raise TypeError(f"{takes}, and has no input named {name!r}")
+            structure, names = nests.get(name, (None, [name]))
+            for each, leaf in zip(names, _leaves(argument, structure, name), strict=True):
+                if each in given:
+                    raise TypeError(f"the graph got {each} twice")
+                given[each] = leaf
+        if missing := [name for name in self.inputs if name not in given]:
+            raise TypeError(f"{takes}, and got nothing for {', '.join(missing)}")
+        for name, fixed in self._fixed.items():
+            if (leaf := given.get(name, fixed)) is not fixed and (is_array(leaf) or leaf != fixed):
+                raise ValueError(f"the graph was captured with {fixed!r} for {name}, which is now {leaf!r}")
+        return [given[name] for name in self.inputs]
+
+
+def _leaves(nest: Any, structure: Structure, name: str) -> list[Any]:
+    """Take a nest apart as far as `structure` goes. A dict's keys may come in any order."""
+    if structure is None:
+        return [nest]
+    _, keys, children = structure
+    if keys is not None and isinstance(nest, Mapping) and set(nest) == set(keys):
+        parts = [nest[key] for key in keys]
+    elif keys is None and isinstance(nest, tuple | list) and len(nest) == len(children):
+        parts = list(nest)
+    else:
+        raise TypeError(f"the graph needs {name} nested as its example was, with {', '.join(_paths(structure, name))}")
+    return [leaf for part, child in zip(parts, children, strict=True) for leaf in _leaves(part, child, name)]
