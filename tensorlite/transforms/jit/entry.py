@@ -87,13 +87,9 @@ def _admits(value: Value, expected: tuple[Any, ...], written: bool) -> bool:
     return True
 
 
-def _alone(variables: list[str], attributes: list[str]) -> str:
-    """Return the condition that each object has one holder, as `is_exclusive` asks, in a single call.
-
-    Besides its holder, each is referred to by the tuple, by the call, and by its variable if it is in one.
-    """
-    least = 4 * len(variables) + 3 * len(attributes)
-    return f"sum(map(getrefcount, {listed(variables + attributes)})) == {least}" if least else "True"
+def _alone(owner: str, attribute: str, variables: int = 0) -> str:
+    """Return the condition that nothing but its owner, and some of our variables, holds an attribute's object."""
+    return f"getrefcount({owner}.{attribute}) == {2 + variables}"
 
 
 class _Writer:
@@ -120,9 +116,11 @@ class _Writer:
         values = [self.check_input(number) for number in range(len(recording.inputs))]
         if trace.in_place:
             state = [values[twin] for twin in trace.twins]
-            alone = _alone(state, [f"{value}.data" for value in state])
-            roots = listed(self.names[position] for position in recording.written)
-            with source.block(f"if plain and ({alone} or not any(map(drop_views, {roots})) and {alone}):"):
+            roots = [self.names[position] for position in recording.written]
+            # What `is_exclusive` asks, with no call of a Python function.
+            tests = [_alone(root, "_value", 1) for root in roots] + [_alone(value, "data") for value in state]
+            alone = " and ".join(tests) or True
+            with source.block(f"if plain and ({alone} or not any(map(drop_views, {listed(roots)})) and {alone}):"):
                 self.run_in_place([f"{value}.data" for value in values + state])
         source.add(f"del {listed(values)}", f"return trace.run_apart([{', '.join(self.names)}])")
 
@@ -205,15 +203,13 @@ class _Writer:
         count = len(recording.refillable)
         grads, stamps = tensors[:count], [source((object(),)) for _ in range(count)]
         if count:
-            pairs = zip(grads, recording.refillable, stamps, strict=True)
-            ours = [
-                f"({grad} := {self.names[owner]}._grad)._value.signature is {stamp}" for grad, owner, stamp in pairs
-            ]
-            alone = _alone(grads, [f"{grad}._value{part}" for grad in grads for part in ("", ".data")])
-            source.add(f"try: spare = {' and '.join([*ours, alone])}", "except AttributeError: spare = False")
-            with source.block("if spare:"):
-                source.add(*(f"{result} = {grad}._value.data" for result, grad in zip(results, grads, strict=False)))
-            with source.block("else:"):
+            tests = []
+            for grad, result, owner, stamp in zip(grads, results, recording.refillable, stamps, strict=False):
+                tests.append(f"(v := ({grad} := {self.names[owner]}._grad)._value).signature is {stamp}")
+                tests += [_alone(self.names[owner], "_grad", 1), _alone(grad, "_value", 1)]
+                tests.append(f"getrefcount({result} := v.data) == 3")
+            source.add(f"try: spare = {' and '.join(tests)}", "except AttributeError: spare = False")
+            with source.block("if not spare:"):
                 source.add(*empties[:count])
         source.add(*empties[count:])
         source.require(f"trace.executable({listed(arrays + results)})", FAILED_CHECK)
