@@ -11,6 +11,7 @@ from tensorlite.core import dtypes
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import NUMBERS, DType
+from tensorlite.core.floats import Float
 from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import Size, same
 from tensorlite.core.value import PRIVATE, SHARED, Value
@@ -52,7 +53,7 @@ def as_value(x: Any, dtype: DType | None = None, device: Device | None = None) -
         value = x._value or x._refresh()
         return value if dtype is None else as_dtype(value, dtype)
     device = find_device(device)
-    if type(x) is Size:
+    if type(x) is Size or type(x) is Float:
         with device:
             return cast(x, dtype=np.dtype(x.kind) if dtype is None else dtype)
     if holds_tensors(x):
@@ -77,11 +78,11 @@ def as_dtype(value: Value, dtype: DType) -> Value:
 
 
 def holds_tensors(x: Any) -> bool:
-    """Say whether `x` is a list or tuple with a Tensor or a named size in it, at any depth."""
+    """Say whether `x` is a list or tuple with a Tensor, a named size or a `Float` in it, at any depth."""
     if not isinstance(x, list | tuple):
         return False
     kinds = set(map(type, x))
-    if any(issubclass(kind, Handle | Size) for kind in kinds):
+    if any(issubclass(kind, Handle | Size | Float) for kind in kinds):
         return True
     return any(issubclass(kind, list | tuple) for kind in kinds) and any(map(holds_tensors, x))
 

@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.special
 from numpy.testing import assert_allclose
 
 import tensorlite as tl
@@ -168,6 +170,47 @@ def through_eval():
 
     model = tl.nn.Sequential(Model())
     return model, model.eval
+
+
+def through_an_attribute_that_a_module_lacked():
+    module = types.ModuleType("settings")
+    return lambda x: x * getattr(module, "scale", 1), lambda: setattr(module, "scale", 3)
+
+
+def through_a_literal_attribute_name_beside_an_iterator():
+    holder = types.SimpleNamespace(loader=iter([]))
+    return lambda x: x * getattr(holder, "scale", 2), lambda: setattr(holder, "scale", 3)
+
+
+def through_a_dict_whose_keys_are_attributes():
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    settings = Settings(scale=2)
+    return lambda x: x * settings.scale, lambda: settings.update(scale=3)
+
+
+def through_a_new_base_class():
+    old, new = (type("Base", (), {"scale": scale}) for scale in (2, 3))
+    holder = type("Holder", (old,), {})()
+    return lambda x: x * holder.scale, lambda: setattr(type(holder), "__bases__", (new,))
+
+
+def through_a_comparison_of_namespaces():
+    a, b = types.SimpleNamespace(scale=1), types.SimpleNamespace(scale=1)
+    return lambda x: x * (a == b), lambda: setattr(a, "scale", 2)
+
+
+def through_a_parameter_that_joins_a_list_beside_a_generator():
+    model = tl.nn.Linear(2, 2)
+    model.rng, model.extras = np.random.default_rng(0), [[1.0]]
+    change = lambda: model.extras[0].append(tl.nn.Parameter([5.0]))
+    return lambda x: x * sum(p.sum() for p in model.parameters()), change
+
+
+def through_an_ndarray_that_scipy_works_on():
+    matrix = np.eye(3)
+    return lambda x: x @ scipy.linalg.inv(matrix) * scipy.special.comb(4, 2), lambda: matrix.__imul__(2)
 
 
 def through_a_gradient():

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dis
+import itertools
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _GLOBAL = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _FREE = ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _ATTRIBUTE = (*_READS_ATTRIBUTE, "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_PLAIN_LOADS = ("LOAD_CONST", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF")
+_LOOKUPS = ("getattr", "hasattr")
 
 
 class Mention(NamedTuple):
@@ -23,6 +26,8 @@ class Mention(NamedTuple):
     attributes: tuple[str, ...]
     called: bool = False
     """It is called there and then, as opposed to being passed on."""
+    spells_name: bool = False
+    """It is called as in `getattr(x, "name")`, and that name counts among the code's attributes."""
 
 
 class Names(NamedTuple):
@@ -35,6 +40,23 @@ class Names(NamedTuple):
 
 def _starts_call(load: dis.Instruction) -> bool:
     return load.opname == "LOAD_METHOD" or "NULL" in load.argrepr.replace(load.argval, "", 1)
+
+
+def _spelled_name(instructions: list[dis.Instruction], start: int) -> str | None:
+    """Return a call's second argument if that is a literal string, and all are mere variables or constants."""
+    arguments: list[Any] = []
+    for each in itertools.islice(instructions, start, None):
+        if each.opname in ("PRECALL", "CALL"):
+            return arguments[1] if each.arg == len(arguments) > 1 and type(arguments[1]) is str else None
+        if each.opname in _READS_ATTRIBUTE and arguments:
+            arguments[-1] = None
+        elif each.opname in _PLAIN_LOADS:
+            arguments.append(each.argval if each.opname == "LOAD_CONST" else None)
+        else:
+            return None
+        if each.opname != "LOAD_CONST" and _starts_call(each):
+            return None
+    return None
 
 
 @lru_cache(maxsize=1024)
@@ -55,9 +77,11 @@ def names_in(code: CodeType, first_line: int) -> Names:
                 end += 1
             path = tuple(each.argval for each in instructions[position + 1 : end])
             called = _starts_call(instruction) or _starts_call(instructions[end - 1])
-            mentions.setdefault(
-                Mention("global" if name in _GLOBAL else "free", instruction.argval, path, called), line
-            )
+            spelled = _spelled_name(instructions, end) if called and instruction.argval in _LOOKUPS else None
+            if spelled:
+                attributes.setdefault(spelled, line)
+            kind = "global" if name in _GLOBAL else "free"
+            mentions.setdefault(Mention(kind, instruction.argval, path, called, bool(spelled)), line)
     return Names(mentions, attributes, any(each.opname == "MATCH_CLASS" for each in instructions))
 
 

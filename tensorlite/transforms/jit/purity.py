@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.errors import package_of
+from tensorlite.handle.tensor import Tensor
 
 SEQUENCES = (list, set, collections.deque)
 MAPPINGS = (dict, types.MappingProxyType)
@@ -44,6 +45,14 @@ _IMPURE_NUMPY = frozenset(
     "get_printoptions printoptions".split()
 )
 _PURE_NUMPY = ("numpy", "numpy.linalg", "numpy.fft", "numpy.exceptions", "numpy.dtypes", "numpy.lib.stride_tricks")
+_PURE_SCIPY = (
+    "scipy.linalg._",
+    "scipy.special._",
+    "scipy.fft._basic",
+    "scipy.signal.windows",
+    "scipy.spatial.distance",
+)
+_IMPURE_SCIPY = frozenset({"clarkson_woodruff_transform", "cwt_matrix"})
 _STATELESS_LAYERS = ("tensorlite.core", "tensorlite.primitives", "tensorlite.devices")
 _OPEN_BASES = frozenset(
     {
@@ -88,15 +97,26 @@ def is_pure(thing: Any) -> bool:
         return kind.__module__.startswith(_STATELESS_LAYERS)
     if isinstance(thing, type) and (thing in _OPEN_BASES or thing in _CONSTANTS or thing is functools.partial):
         return True
+    if _is_method_of_container(thing):
+        return True
     if not isinstance(thing, type | types.FunctionType | types.BuiltinFunctionType | type(np.sum)):
         return False
     # A wrapper can claim any module; its globals cannot.
     source = thing.__globals__.get("__name__") if isinstance(thing, types.FunctionType) else thing.__module__
     if package_of(source) == "numpy":
-        return thing.__module__ in _PURE_NUMPY and thing.__name__ not in _IMPURE_NUMPY
+        public = thing.__module__ in _PURE_NUMPY or (
+            thing.__module__.startswith("numpy.polynomial.") and not isinstance(thing, type)
+        )
+        return public and thing.__name__ not in _IMPURE_NUMPY
+    if package_of(source) == "scipy" and not isinstance(thing, type):
+        return str(thing.__module__).startswith(_PURE_SCIPY) and thing.__name__ not in _IMPURE_SCIPY
     if source == "builtins":
         return isinstance(thing, type) or thing.__name__ in _PURE_BUILTINS
     return source in _PURE_MODULES
+
+
+def _is_method_of_container(thing: Any) -> bool:
+    return isinstance(thing, _NATIVE_METHODS) and getattr(thing, "__objclass__", None) in (dict, list, tuple)
 
 
 def is_native_with_effects(thing: Any) -> bool:
@@ -105,7 +125,8 @@ def is_native_with_effects(thing: Any) -> bool:
 
 def is_transparent(kind: type) -> bool:
     """Say whether this one class of an object's ancestry keeps all its state in attributes that we can read."""
-    return kind in _OPEN_BASES or not any(isinstance(member, _NATIVE_METHODS) for member in vars(kind).values())
+    native = (member for member in vars(kind).values() if isinstance(member, _NATIVE_METHODS))
+    return kind in _OPEN_BASES or all(map(_is_method_of_container, native))
 
 
 def needs_watching(kind: type) -> bool:
@@ -113,8 +134,26 @@ def needs_watching(kind: type) -> bool:
     return not is_pure(kind) and kind.__module__ not in ("abc", "typing")
 
 
-def is_opaque_to_names(kind: type) -> bool:
-    """Say whether code that is not read may use this class's attributes."""
-    return any(
-        is_ours(base) and not is_read_like_users(base) and base.__module__ != "tensorlite" for base in kind.__mro__
-    )
+def is_opaque_to_names(kind: type, searched: bool) -> bool:
+    """Say whether our code may use this class's attributes unnamed. If `searched`, some has called `vars`."""
+    ours = [base for base in kind.__mro__ if is_ours(base) and base.__module__ != "tensorlite"]
+    return not all(map(is_read_like_users, ours)) or bool(searched and ours and not hasattr(kind, "named_parameters"))
+
+
+def has_members(attribute: Any) -> bool:
+    """Say whether a Module's attribute is a Tensor or a Module, or a container with a Parameter or a Module in it."""
+    if type(attribute) in _CONSTANTS:
+        return False
+    if isinstance(attribute, Tensor) or hasattr(type(attribute), "named_parameters"):
+        return True
+    stack, seen = [[attribute]], set()
+    while stack:
+        items = stack.pop()
+        kinds = set(map(type, items)) - _CONSTANTS - {Tensor}
+        if any(issubclass(kind, Tensor) or hasattr(kind, "named_parameters") for kind in kinds):
+            return True
+        for item in items if kinds else ():
+            if isinstance(item, list | tuple | dict) and id(item) not in seen:
+                seen.add(id(item))
+                stack.append(list(item.values() if isinstance(item, dict) else item))
+    return False

@@ -21,6 +21,7 @@ import numpy as np
 from tensorlite.core.errors import package_of
 from tensorlite.core.modes import using
 from tensorlite.handle.tensor import Tensor
+from tensorlite.transforms.boundary import is_module
 from tensorlite.transforms.jit import bytecode, purity
 from tensorlite.transforms.jit.guards import MISSING, Guards, Place, Test
 
@@ -39,6 +40,15 @@ _PARTS = {
 }
 
 
+class _Extent(enum.IntEnum):
+    """Which attributes the code so far may read."""
+
+    NAMED = 0
+    MEMBERS = 1
+    """Those too that a Module searches for its parameters and children."""
+    ALL = 2
+
+
 class Reach:
     """A `with` block around the call. `found` gets each Tensor before any code that could use it runs."""
 
@@ -53,9 +63,11 @@ class Reach:
         """By the identity of a code object, the functions that it is a part of."""
         self._ran: dict[int, types.CodeType] = {}
         self._names: dict[str, tuple[str, int] | None] = {}
-        self._every_name = False
+        self._extent = _Extent.NAMED
         self._holders: list[tuple[Any, Place]] = []
         self._guarded: set[tuple[int, str]] = set()
+        self._namespaces: dict[frozenset[str], Any] = {}
+        """By their names. Native code reads every attribute of two that have the same, if it compares them."""
         self._uncalled: dict[int, Place] = {}
         """Native functions with effects, such as `print`, that do no harm until the hook sees a call of one."""
 
@@ -123,7 +135,7 @@ class Reach:
         ours = package_of(function.__globals__.get("__name__")) == "tensorlite"
         if ours:
             plain = {name: None for name in names.attributes if not _is_special(name)}
-            self._name(plain, every=any(mention.name == "vars" for mention in names.mentions))
+            self._name(plain, _Extent.MEMBERS if any(each.name == "vars" for each in names.mentions) else _Extent.NAMED)
             return
         # In an installed package the line that matters is the user's, which led there.
         installed = code.co_filename.startswith((sys.base_prefix, sys.prefix, "<frozen", "<string>"))
@@ -134,7 +146,9 @@ class Reach:
         for name in _BACK_DOORS & names.attributes.keys():
             self._refuse(f"it uses `{name}`, whose effects cannot be checked", (name, where(names.attributes[name])))
         every = names.matches_classes or not {"__dict__", "__getattribute__"}.isdisjoint(names.attributes)
-        self._name({name: where(line) for name, line in names.attributes.items()}, every)
+        self._name(
+            {name: where(line) for name, line in names.attributes.items()}, _Extent.ALL if every else _Extent.NAMED
+        )
         for mention, line in names.mentions.items():
             self._follow(function, mention, (mention.name, where(line)))
 
@@ -162,6 +176,8 @@ class Reach:
                 return self._queue.append((thing, place))
             place = f"{place[0]}.{attribute}", place[1]
             thing = self._module_entry(thing, attribute, place)
+        if mention.spells_name and (thing is getattr or thing is hasattr):
+            return None
         if mention.called and purity.is_native_with_effects(thing):
             self._uncalled.setdefault(id(thing), place)
             return None
@@ -187,11 +203,10 @@ class Reach:
 
     # Attributes
 
-    def _name(self, names: Mapping[str, tuple[str, int] | None], every: bool) -> None:
-        new = [name for name in names if name not in self._names]
+    def _name(self, names: Mapping[str, tuple[str, int] | None], extent: _Extent) -> None:
+        new = [name for name, line in names.items() if name not in self._names or (line and not self._names[name])]
         self._names.update({name: names[name] for name in new})
-        widened = every and not self._every_name
-        self._every_name |= every
+        widened, self._extent = extent > self._extent, max(extent, self._extent)
         if new or widened:
             for holder, place in self._holders:
                 self._read_attributes(holder, new, place)
@@ -205,16 +220,22 @@ class Reach:
             return f"{reached[0]}.{name}", self._names.get(name) or reached[1]
 
         if isinstance(holder, types.ModuleType):
-            if self._every_name and package_of(holder.__name__) not in ("tensorlite", "math"):
+            if self._extent is _Extent.ALL and package_of(holder.__name__) not in ("tensorlite", "math"):
                 self._refuse(f"it may look up any attribute of the module `{reached[0]}`", reached)
             lazy = "__getattr__" in vars(holder)
-            for name in (name for name in names if lazy or name in vars(holder)):
+            for name in (name for name in names if lazy or name in vars(holder) or self._names[name]):
                 self._queue.append((self._module_entry(holder, name, place(name)), place(name)))
             return
         entries = getattr(holder, "__dict__", {})
         slots = [] if isinstance(holder, type) else _slots(type(holder))
-        if self._every_name or purity.is_opaque_to_names(type(holder)):
-            names = [name for name in (*entries, *slots) if not _is_special(name)]
+        slots += ["__name__", "__qualname__"] * isinstance(holder, type | types.FunctionType)
+        if self._extent is _Extent.ALL or purity.is_opaque_to_names(type(holder), self._extent is _Extent.MEMBERS):
+            names = [*names, *(name for name in (*entries, *slots) if not _is_special(name))]
+        elif self._extent is _Extent.MEMBERS and is_module(holder):
+            names = [*names, *(name for name, value in entries.items() if purity.has_members(value))]
+            if (id(holder), "") not in self._guarded:
+                self._guarded.add((id(holder), ""))
+                self.guards.note("[*map({1}, {0}.values())]", entries, reached, purity.has_members, Test.EQUAL)
         for name in names:
             if name in entries:
                 self._queue.append((self._entry(holder, entries, name, place(name)), place(name)))
@@ -227,7 +248,7 @@ class Reach:
     def _visit(self, thing: Any, place: Place) -> None:
         kind = type(thing)
         if any(thing is each for each in purity.REFLECTIVE):
-            self._name({}, every=True)
+            self._name({}, _Extent.ALL)
         elif isinstance(thing, Tensor):
             self.describe_tensor(thing, place)
             self._found(thing, place)
@@ -288,7 +309,11 @@ class Reach:
     def _class(self, kind: type, place: Place) -> None:
         if not purity.is_transparent(kind):
             return self._unknown(kind, place)
-        self.guards.length(vars(kind), place)
+        if purity.is_ours(kind):
+            self.guards.length(vars(kind), place)
+        else:
+            self.guards.keys(vars(kind), place)
+            self.guards.note("{0}.__bases__", kind, place)
         self._hold(kind, place)
         # Operators, calls and descriptors use these methods without naming them.
         implicit = [name for name, member in vars(kind).items() if _is_special(name) and _is_method(member)]
@@ -304,6 +329,9 @@ class Reach:
             with using(recorder=None, taping=False):
                 thing._settle_for_jit()
         self.guards.described.add(id(thing))
+        if isinstance(thing, types.SimpleNamespace):
+            twin = self._namespaces.setdefault(frozenset(vars(thing)), thing)
+            self._queue += [(vars(each), place) for each in (thing, twin) if twin is not thing]
         if isinstance(thing, purity.MAPPINGS):
             self.guards.mapping(thing, place)
             self._queue += [(part, place) for pair in thing.items() for part in pair]
