@@ -67,6 +67,20 @@ class using:
 TAPED, UNTAPED = using(taping=True), using(taping=False)
 
 
+def restores_mode(function: Callable[P, R]) -> Callable[P, R]:
+    """Put the mode back after a call, even if an interrupt comes just as a block within is entered or left."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        mode = current()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _MODE.set(mode)
+
+    return call
+
+
 class no_grad(using):
     """Keep operations off the tape, as a `with` block or as a decorator, with or without brackets."""
 

@@ -13,7 +13,7 @@ from tensorlite.autograd.backward import Seed, backpropagate, is_recording
 from tensorlite.autograd.batches import Batch
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
-from tensorlite.core.modes import TAPED, UNTAPED, current
+from tensorlite.core.modes import TAPED, UNTAPED, current, restores_mode
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import Hooks, can_flow, new_node
 from tensorlite.core.value import PRIVATE, SHARED, Spec, Value
@@ -149,6 +149,7 @@ def as_gradient(value: Value) -> Value:
     return value if whole.data.flags.c_contiguous and whole.memory == PRIVATE else copy(value, order="C")
 
 
+@restores_mode
 def backward(
     handle: Handle, gradient: Any, retain_graph: bool | None, create_graph: bool, wrap: Callable[[Value], Handle]
 ) -> None:
@@ -181,6 +182,14 @@ def _accumulate(found: dict[Any, Value], create_graph: bool, wrap: Callable[[Val
         if owner is not None:
             earlier = get_grad(owner)
             totals.append((owner, earlier, as_gradient(value) if earlier is None else add(value_of(earlier), value)))
+    try:
+        _store(totals, create_graph, wrap)
+    except KeyboardInterrupt:
+        _store(totals, create_graph, wrap)  # Some may have been stored, so all must be.
+        raise
+
+
+def _store(totals: list[tuple[Any, Any, Value]], create_graph: bool, wrap: Callable[[Value], Handle]) -> None:
     for owner, earlier, total in totals:
         if earlier is None or create_graph or value_of(earlier).node is not None:
             owner._grad = wrap(total)

@@ -126,7 +126,7 @@ cumsum = _along_axis(
 cumprod = _along_axis(
     "cumprod",
     _cumprod_vjp,
-    support=lambda xp, kept, shape, axis: _flip(xp, xp.cumsum(_flip(xp, kept, axis), axis=axis), axis),
+    support=[lambda xp, kept, shape, axis: _flip(xp, xp.cumsum(_flip(xp, kept, axis), axis=axis), axis)],
 )
 log_softmax = _along_axis(
     "log_softmax",

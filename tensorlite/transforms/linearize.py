@@ -9,7 +9,7 @@ from tensorlite.autograd.backward import Seed, backpropagate, between
 from tensorlite.autograd.sums import constant
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
-from tensorlite.core.modes import TAPED, current, using
+from tensorlite.core.modes import TAPED, current, restores_mode, using
 from tensorlite.core.nests import unflatten
 from tensorlite.core.tape import DEAD_END, IDENTITY, can_flow, new_node
 from tensorlite.core.value import PRIMITIVES, Value
@@ -45,6 +45,7 @@ class Segment:
         self.inside, escapes = between(self.targets, [node for node in self.roots if node is not None])
         self.escapes = escapes and connected
 
+    @restores_mode
     def pull(
         self,
         cotangents: Sequence[Value | None],
@@ -76,6 +77,7 @@ class Segment:
 class Linearization:
     """One call of `f`, with a nest of its arguments watched."""
 
+    @restores_mode
     def __init__(self, f: Callable[..., Any], nest: Any, call: Callable[[Any], Any], has_aux: bool = False) -> None:
         self.name = name_of(f)
         self.inputs, self.input_structure = take_apart(nest)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorlite.autograd.backward import Seed, backpropagate, between
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import current, restores_mode, using
 from tensorlite.core.sizes import same
 from tensorlite.handle.gradients import as_gradient, seed_for
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
 
 
+@restores_mode
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],

@@ -192,3 +192,7 @@ def test_a_large_network_leaves_out_what_relu_and_pooling_did_and_no_more():
     expected = tl.grad(loss)(pixels + 1e-9 * (pixels == 0), tl.sqrt)
     assert_allclose(tl.grad(loss)(pixels, tl.sqrt), expected)
     assert np.isnan(tl.grad(loss)(pixels, lambda x: tl.cbrt(x) ** 3 + 1)).any()
+
+
+def test_later_factors_do_not_spoil_an_early_running_product():
+    assert tl.grad(lambda x: tl.cumprod(x)[1])(np.array([2, 3, np.inf, np.nan])).tolist() == [3, 2, 0, 0]

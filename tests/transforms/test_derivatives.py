@@ -1,6 +1,9 @@
 """The derivative transforms, alone and in random stacks, and the tools for finding a bad gradient."""
 
+import contextlib
 import inspect
+import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -151,3 +154,25 @@ def test_an_interrupted_backward_changes_nothing_and_can_be_repeated():
     hook.remove()
     total.backward()
     assert a.grad.tolist() == b.grad.tolist() == [2, 2]
+
+
+def test_an_interrupt_at_any_call_in_backward_adds_to_every_grad_or_to_none():
+    outcomes = set()
+    for moment in itertools.count():
+        a, b, c = leaves = [tl.ones(2, requires_grad=True) for _ in range(3)]
+        a.grad, b.grad = tl.zeros(2), tl.zeros(2)
+        total, events = (a * b * c)[0], itertools.count()
+
+        def interrupt(frame, event, argument):
+            if event in ("call", "c_return") and next(events) == moment:  # Where Python looks for signals.
+                raise KeyboardInterrupt
+
+        with np.errstate(all="warn"), contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            total.backward()
+            sys.setprofile(None)
+        outcomes.add(tuple([leaf.grad is not None and leaf.grad[0].item() == 1 for leaf in leaves]))
+        assert current().outer is None
+        if next(events) <= moment:
+            break
+    assert outcomes == {(False,) * 3, (True,) * 3}
