@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import os
 
 import pytest
@@ -15,3 +17,15 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded():
     tl.manual_seed(0)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="the device that receives each test's new Tensors")
+
+
+@pytest.fixture(autouse=True)
+def on_device(request):
+    """Run the test on the device that --device names. The CPU needs no block, so its tests see the default mode."""
+    name = request.config.getoption("--device")
+    with nullcontext() if name == "cpu" else tl.device(name):
+        yield

@@ -270,12 +270,14 @@ class Module:
                 member = member.to(dtype)
             return member if device is None else member.to(device)
 
-        for parameter in self.parameters():
-            if (moved := convert(parameter)) is not parameter:
-                trainable, grad = parameter.requires_grad, parameter.grad
-                replace(parameter, value_of(moved))
-                parameter.requires_grad_(trainable).grad = None if grad is None else convert(grad)
+        # All are converted before any is replaced, so that a device which runs out of memory leaves the Module whole.
+        moves = [(each, convert(each), None if each.grad is None else convert(each.grad)) for each in self.parameters()]
         buffers = {id(buffer): (buffer, convert(buffer)) for buffer in self.buffers()}
+        for parameter, moved, grad in moves:
+            if moved is not parameter:
+                trainable = parameter.requires_grad
+                replace(parameter, value_of(moved))
+                parameter.requires_grad_(trainable).grad = grad
         for module in self.modules():
             for name, buffer in list(module._own_buffers()):
                 setattr(module, name, buffers[id(buffer)][1])

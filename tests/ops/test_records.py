@@ -1,4 +1,7 @@
-"""Every record, against NumPy, finite differences, a loop and eager execution."""
+"""Every record, against NumPy, finite differences, a loop and eager execution.
+
+`pytest tests/ops/test_records.py --device tpu` runs them on that device.
+"""
 
 import numpy as np
 import pytest
@@ -29,6 +32,15 @@ def replaced(arrays, position, array):
     return [*arrays[:position], array, *arrays[position + 1 :]]
 
 
+def sums_in_another_order(case, arrays):
+    """Say whether a call has a matrix product that is not NumPy's own, and so need not round as that does."""
+    if tl.device() == "cpu":
+        return False
+    with tl.profile() as profile:
+        case.call(tl, *tensors(arrays))
+    return any(event.name == "matmul" for event in profile.events)
+
+
 def with_gradients(case, arrays):
     """Return a function that gives a call's results, and the gradients of a mix of them."""
 
@@ -45,7 +57,7 @@ def test_values_and_dtypes_are_numpys(case, single):
     narrow = {"f": np.float32, "c": np.complex64, "i": np.int32, "b": bool}
     arrays = [array.astype(narrow[array.dtype.kind]) if single else array for array in case.arrays()]
     result, expected = case.call(tl, *tensors(arrays)), case.call(np, *arrays)
-    assert_same(result, expected, case.ulps)
+    assert_same(result, expected, case.ulps or 4 * (single and sums_in_another_order(case, arrays)))
     assert all(isinstance(part, tl.Tensor) for part in leaves(result))
 
 
