@@ -70,7 +70,9 @@ def main():
     print(f"ResNet-18 training step, batch 32: captured in {capturing * 1e3:.0f} ms")
     for chip, precision in (tl.tpu.V3, "bfloat16"), (tl.tpu.V1, "int8"), (tl.tpu.Chip(8, 8, "os"), "float32"):
         total, seconds = timed(lambda: tl.tpu.estimate(graph, chip, precision).total)
-        print(f"  {chip!s:<24}{precision:<9}{total['chip_seconds'] * 1e3:>9.1f} ms, estimated in {seconds * 1e3:.0f} ms")
+        print(
+            f"  {chip!s:<24}{precision:<9}{total['chip_seconds'] * 1e3:>9.1f} ms, estimated in {seconds * 1e3:.0f} ms"
+        )
 
 
 if __name__ == "__main__":

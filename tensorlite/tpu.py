@@ -34,7 +34,9 @@ def estimate(
     numbers = {name: whole(name, size, 0) for name, size in (sizes or {}).items()}
     names = names_in(tuple([var.shape for var in program.inputs]))
     if set(names) != numbers.keys():
-        raise ValueError(f"sizes must give a number for each of the graph's named sizes, {sorted(names)}, not {numbers}")
+        raise ValueError(
+            f"sizes must give a number for each of the graph's named sizes, {sorted(names)}, not {numbers}"
+        )
     program = optimised(specialize(program, numbers, [None] * len(program.inputs)) if names else program)
     profile = Profile()
     profile.events = list(events(program, pricer))

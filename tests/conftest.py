@@ -1,6 +1,5 @@
-from contextlib import nullcontext
-
 import os
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, settings

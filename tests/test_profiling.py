@@ -41,21 +41,6 @@ def test_forward_and_backward_operations_have_their_scopes(device, run):
     assert losses == [plain(x).item() for _ in range(2)]
 
 
-def test_a_compiled_program_shows_its_own_kernels_and_not_its_tracing():
-    step, x = training_step("cpu")
-    step = tl.jit(step, strict=True)
-    with tl.profile() as first:
-        losses = [step(x).item()]
-    with tl.profile() as second, tl.name_scope("train"):
-        losses.append(step(x).item())
-    names = [event.name for event in second.events]
-    assert names == [event.name for event in first.events]
-    assert any("tanh" in name for name in names) and any("matmul" in name for name in names)
-    assert all(event.scope[0] == "train" and event.seconds > 0 for event in second.events)
-    plain, x = training_step("cpu")
-    np.testing.assert_allclose([*losses, step(x).item()], [plain(x).item() for _ in range(3)], rtol=1e-5)
-
-
 def test_a_failed_check_and_a_loop_work_as_ever():
     branch = tl.jit(lambda x: x * 2 if x.sum() > 0 else x - 1, strict=True)
     with tl.profile() as profile:

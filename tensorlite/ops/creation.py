@@ -35,9 +35,14 @@ def as_shape(shape: Any) -> Shape:
     return tuple([size if type(size) is Size else operator.index(size) for size in shape])
 
 
-def as_tensor(a: ArrayLike) -> Tensor:
-    """Return a Tensor as it is, and anything else as one that shares its memory."""
-    return a if isinstance(a, Tensor) else asarray(a)
+def as_tensor(a: ArrayLike, *others: ArrayLike) -> Tensor:
+    """Return a Tensor as it is. Anything else follows a Tensor among the `others`, and on the CPU shares its memory."""
+    return a if isinstance(a, Tensor) else asarray(a, device=device_of(others))
+
+
+def as_target(a: ArrayLike) -> Tensor:
+    """Return a Tensor whose writes reach `a`, which for an ndarray has to be on the CPU."""
+    return a if isinstance(a, Tensor) else asarray(a, device="cpu")
 
 
 def as_tensors(arrays: Sequence[ArrayLike]) -> list[Tensor]:

@@ -12,7 +12,7 @@ from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import root_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.creation import as_tensor, as_tensors
 from tensorlite.ops.elementwise import isfinite, isnan
 
 __all__ = ["allclose", "array_equal", "array_equiv", "isclose", "may_share_memory", "result_type", "shares_memory"]
@@ -21,7 +21,7 @@ __all__ = ["allclose", "array_equal", "array_equiv", "isclose", "may_share_memor
 @implements(np.isclose)
 def isclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     """Say where `abs(a - b) <= atol + rtol * abs(b)`."""
-    a, b = as_tensor(a).detach(), b if type(b) in (int, float, complex) else as_tensor(b).detach() * 1.0
+    a, b = as_tensor(a, b).detach(), b if type(b) in (int, float, complex) else as_tensor(b, a).detach() * 1.0
     with np.errstate(invalid="ignore"):
         close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
@@ -36,14 +36,14 @@ def allclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equ
 @implements(np.array_equal)
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     """Say whether two arrays have the same shape and elements."""
-    a, b = as_tensor(a1), as_tensor(a2)
+    a, b = as_tensors([a1, a2])
     return a.shape == b.shape and bool(((a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b).all())
 
 
 @implements(np.array_equiv)
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
     """Say whether two arrays broadcast together, and are then equal."""
-    a, b = as_tensor(a1), as_tensor(a2)
+    a, b = as_tensors([a1, a2])
     fit = all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False))
     return fit and bool((a == b).all())
 

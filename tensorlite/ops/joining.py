@@ -19,7 +19,7 @@ from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.creation import as_shape, as_tensor, as_tensors, asarray, copy, on_host
+from tensorlite.ops.creation import as_shape, as_tensor, as_tensors, copy, on_host
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims, ravel, reshape
 from tensorlite.ops.ufuncs import into
@@ -51,7 +51,7 @@ def concatenate(
     if axis is None:
         # Here alone a Python number is an array, and it does not widen the others.
         common = dtypes.result_type(*operands(*arrays))
-        arrays = [ravel(asarray(a, common) if type(a) in NUMBERS else a) for a in arrays]
+        arrays = [ravel(a) for a in as_tensors([np.array(a, common) if type(a) in NUMBERS else a for a in arrays])]
     device = device_of(arrays)
     return _joined([as_value(a, None, device) for a in arrays], axis or 0, out, dtype, casting)
 

@@ -19,7 +19,7 @@ from tensorlite.handle.convert import as_dtype, as_value
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
-from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.creation import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.joining import along
@@ -190,12 +190,13 @@ def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, ap
     """Return the differences between neighbours along `axis`, taken `n` times."""
     if n == 0:
         return a
-    a = as_tensor(a)
+    a = as_tensor(a, prepend, append)
     if n < 0 or a.ndim == 0:
         raise ValueError(f"diff needs an axis and an order that is not negative, not shape {a.shape} and order {n}")
     axis = normalize_axis_index(axis, a.ndim)
     edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-    parts = [part if np.ndim(part) else broadcast_to(part, edge) for part in (prepend, a, append) if part is not None]
+    parts = as_tensors([part for part in (prepend, a, append) if part is not None])
+    parts = [part if part.ndim else broadcast_to(part, edge) for part in parts]
     a = np.concatenate(parts, axis) if len(parts) > 1 else a
     for _ in range(n):
         later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]

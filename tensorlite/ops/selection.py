@@ -11,7 +11,7 @@ from tensorlite.handle.convert import as_value, device_of, operand, operands
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
-from tensorlite.ops.creation import arange, as_tensor, copy, zeros_like
+from tensorlite.ops.creation import arange, as_tensor, as_tensors, copy, zeros_like
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import maximum, minimum, positive, rint
 from tensorlite.ops.joining import along
@@ -54,7 +54,8 @@ def clip(
     """Limit the elements to a range. At a bound, the gradient is split evenly with it."""
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("clip takes its bounds as a_min and a_max, or as min and max, but not as both")
-    a, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    a = as_tensor(a, low, high)
     if a.dtype.kind in "iu":  # A Python integer may lie beyond the dtype, and then limits nothing.
         low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
@@ -85,7 +86,8 @@ around = round
 @implements(np.take)
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Any = None, mode: str = "raise") -> Tensor:
     """Return the elements at `indices`, along an axis or after flattening."""
-    a = ravel(a) if axis is None else as_tensor(a)
+    a = as_tensor(a, indices)
+    a = ravel(a) if axis is None else a
     axis = normalize_axis_index(axis or 0, a.ndim)
     index = as_tensor(indices).to(a.device)
     index = index.astype(np.intp, casting="same_kind" if index.size else "unsafe")[...]
@@ -99,7 +101,8 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Any = N
 @implements(np.take_along_axis)
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Tensor:
     """Return, for each line along `axis`, the elements at that line's `indices`."""
-    arr, indices = ravel(arr) if axis is None else as_tensor(arr), as_tensor(indices)
+    arr, indices = as_tensors([arr, indices])
+    arr = ravel(arr) if axis is None else arr
     axis = normalize_axis_index(axis or 0, arr.ndim)
     if indices.dtype.kind not in "iu":
         raise IndexError(f"take_along_axis needs integer indices, not {indices.dtype}")

@@ -18,7 +18,7 @@ from tensorlite.handle import direct
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, linked, view_of, wrap_array
-from tensorlite.ops.creation import as_order, as_shape, as_tensor, zeros_like
+from tensorlite.ops.creation import as_order, as_shape, as_tensor, as_tensors, zeros_like
 from tensorlite.primitives import pointwise, shapes
 
 __all__ = [
@@ -163,7 +163,7 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Tensor:
 
 
 def _at_least(arrays: Sequence[ArrayLike], rank: int) -> Any:
-    raised = [a if a.ndim >= rank else a[(None,) * (rank - a.ndim)] for a in map(as_tensor, arrays)]
+    raised = [a if a.ndim >= rank else a[(None,) * (rank - a.ndim)] for a in as_tensors(arrays)]
     return raised[0] if len(raised) == 1 else tuple(raised)
 
 
@@ -201,7 +201,7 @@ def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Tensor:
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[Tensor, ...]:
     """Return the arrays, each as a view with the shape that they broadcast to."""
-    arrays = [as_tensor(a) for a in args]
+    arrays = as_tensors(args)
     common = broadcast_shapes(*(a.shape for a in arrays))
     return tuple([a if same(a.shape, common) else broadcast_to(a, common) for a in arrays])
 

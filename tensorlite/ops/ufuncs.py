@@ -20,7 +20,7 @@ from tensorlite.handle.inplace import deliver
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.table import FUNCTIONS
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.creation import as_tensor, asarray
+from tensorlite.ops.creation import as_target, asarray
 from tensorlite.ops.delegation import by_numpy, in_numpy
 from tensorlite.primitives import pointwise
 
@@ -37,7 +37,9 @@ def into(out: Any, result: Value, name: str, casting: str = "same_kind", broadca
         raise TypeError(f"{name} needs an array to write into as out, not {out!r:.40}")
     if not broadcasts and not same(out.shape, result.shape):
         raise ValueError(f"{name} cannot put its result of shape {result.shape} into an output of shape {out.shape}")
-    deliver(as_tensor(out), result, name, casting)
+    if not isinstance(out, Tensor):
+        result = value_of(wrap(result).to("cpu"))
+    deliver(as_target(out), result, name, casting)
     return out
 
 
@@ -129,7 +131,7 @@ def _with_keywords(
     if out is None and "where" not in options:  # What that leaves out is zero here, and uninitialised in NumPy.
         if (result := by_numpy(original, args, options)) is not NotImplemented:
             return result
-    elif isinstance(target, Tensor | np.ndarray) and in_numpy(write, as_tensor(target), *args, **options):
+    elif isinstance(target, Tensor | np.ndarray) and in_numpy(write, as_target(target), *args, **options):
         return target
     return _call(original, primitives, args, (None,) * original.nout if out is None else out, **options)
 

@@ -12,7 +12,7 @@ import numpy as np
 from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.handle.convert import device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import arange, as_tensor, eye, zeros
+from tensorlite.ops.creation import arange, as_tensor, as_tensors, eye, zeros
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.matrices import factoring, solving
 from tensorlite.ops.matrices.operands import (
@@ -80,7 +80,7 @@ def solve(
     transposed: bool = False,
 ) -> Tensor:
     """Return `x` with `a @ x == b`, reading only the part of `a` that `assume_a` calls for."""
-    a, b = _system("solve", atleast_2d(a), atleast_1d(b))
+    a, b = _system("solve", atleast_2d(as_tensor(a, b)), atleast_1d(as_tensor(b, a)))
     if assume_a in ("pos", "positive definite"):
         return cho_solve(cho_factor(a.mT, not lower) if transposed else cho_factor(a, lower), b)
     return solving.solve(_oriented(_as_assumed(a, assume_a, lower), int(transposed)), b)
@@ -220,7 +220,7 @@ def sqrtm(A: ArrayLike) -> Tensor:
 
 def block_diag(*arrs: ArrayLike) -> Tensor:
     """Return the matrix that has these blocks along its diagonal, and zeros elsewhere."""
-    blocks = [atleast_2d(block) for block in arrs or ([],)]
+    blocks = [atleast_2d(block) for block in as_tensors(arrs or ([],))]
     tops, lefts = (list(accumulate((block.shape[axis] for block in blocks), initial=0)) for axis in (-2, -1))
     stack = broadcast_shapes(*(block.shape[:-2] for block in blocks))
     dtype = np.result_type(*(block.dtype for block in blocks))
@@ -232,8 +232,8 @@ def block_diag(*arrs: ArrayLike) -> Tensor:
 
 def toeplitz(c: ArrayLike, r: ArrayLike = None) -> Tensor:
     """Return the matrix with constant diagonals whose first column is `c`, and first row `r` or `conj(c)`."""
-    c = atleast_1d(c)
-    r = (c.conj() if c.dtype.kind == "c" else c) if r is None else atleast_1d(r)
+    c = atleast_1d(as_tensor(c, r))
+    r = (c.conj() if c.dtype.kind == "c" else c) if r is None else atleast_1d(as_tensor(r, c))
     stack, height, width = broadcast_shapes(c.shape[:-1], r.shape[:-1]), c.shape[-1], r.shape[-1]
     diagonals = concatenate([broadcast_to(part, (*stack, part.shape[-1])) for part in (r[..., ::-1], c)], -1)
     depth = arange(height, device=c.device)[:, None] - arange(width, device=c.device)

@@ -136,7 +136,7 @@ def logsumexp(
     a: ArrayLike, axis: Axis = None, b: ArrayLike = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     """Return `log(sum(b * exp(a)))` without overflow. Where every term is `-inf`, its gradient is 0."""
-    a = _floating(a)
+    a = _floating(as_tensor(a, b))
     a = a if a.ndim else a[None]
     if b is not None:
         a, b = broadcast_arrays(a, b if isinstance(b, Tensor) or np.ndim(b) else full_like(a, b, shape=()))

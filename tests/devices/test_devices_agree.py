@@ -3,6 +3,9 @@
 New Tensors go to the CPU here, so whatever a function makes for itself has to follow its operands.
 """
 
+import operator
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -10,20 +13,32 @@ import tensorlite as tl
 from tests.rig.oracles import assert_same, leaves, mix
 from tests.rig.records import CASES
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
 NARROW = {"f": np.float32, "c": np.complex64, "i": np.int32, "b": bool}
 
 
 MAKERS = """arange array asarray empty eye full identity indices linspace ones tri zeros fromfunction diag_indices
     tril_indices triu_indices mask_indices bartlett blackman hamming hanning kaiser""".split()
 """What the records themselves call with no Tensor to follow."""
+NESTED = "writes through views", "scipy.linalg.cho_solve", "scipy.linalg.lu_solve"
+"""These records have an inner call, which may see ndarrays alone."""
 
 
-def within(device, function):
-    def placed(*args, **kwargs):
+@pytest.fixture(autouse=True)
+def on_device():
+    """Leave out the block that --device would open."""
+
+
+def place(monkeypatch, device, names):
+    """Make these functions of `tl` put their results on a device."""
+
+    def placed(function, *args, **kwargs):
         with device:
             return function(*args, **kwargs)
 
-    return placed
+    for name in names:
+        monkeypatch.setattr(tl, name, partial(placed, getattr(tl, name)))
 
 
 def outcome(case, device):
@@ -35,14 +50,48 @@ def outcome(case, device):
     return [*leaves(result), *(x.grad for x in inputs if x.grad is not None)]
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_values_and_gradients_are_the_cpus(case, request, monkeypatch):
+@pytest.fixture
+def device(request):
     name = request.config.getoption("--device")
-    device = tl.device("tpu" if name == "cpu" else name)
+    return tl.device("tpu" if name == "cpu" else name)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_values_and_gradients_are_the_cpus(case, device, monkeypatch):
     expected = outcome(case, "cpu")
-    for maker in MAKERS:
-        monkeypatch.setattr(tl, maker, within(device, getattr(tl, maker)))
+    place(monkeypatch, device, MAKERS)
     results = outcome(case, device)
     assert {part.device for part in results} == {device}
     assert_same(results, expected, 64)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if len(case.inputs) > 1 and case.name not in NESTED], ids=str)
+def test_ndarrays_follow_the_one_tensor_among_them(case, device, monkeypatch):
+    for position in range(len(case.inputs)):
+        ours, theirs = case.arrays(), case.arrays()
+        ours[position], theirs[position] = tl.tensor(ours[position], device=device), tl.tensor(theirs[position])
+        expected = case.call(tl, *theirs)
+        with monkeypatch.context() as patch:
+            place(patch, device, [*MAKERS, "copy"])
+            assert_same(case.call(tl, *ours), expected, 64)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda a, x: np.add(x, 1, out=a),
+        lambda a, x: x.cumsum(out=a),
+        lambda a, x: operator.iadd(a, x),
+        lambda a, x: np.copyto(a, x),
+        lambda a, x: np.add.at(a, [0, 0], x),
+        lambda a, x: tl.put(a, [1, 0], x),
+        lambda a, x: tl.nn.functional.batch_norm(tl.outer(x, x), a, np.ones(2), training=True),
+    ],
+)
+@pytest.mark.parametrize("in_block", [False, True])
+def test_a_write_into_an_ndarray_reaches_it(write, in_block, device):
+    ours, theirs = np.zeros(2), np.zeros(2)
+    write(theirs, tl.tensor([1.0, 2.0]))
+    with device if in_block else tl.device("cpu"):
+        write(ours, tl.tensor([1.0, 2.0], device=device))
+    assert ours.tolist() == theirs.tolist() != [0, 0]

@@ -19,7 +19,9 @@ def events(program: Program, pricer: Pricer, around: Origin = NOWHERE) -> Iterat
     chip: Any = str(pricer.chip)
     for instruction in program.instructions:
         primitive, operands, params, results, _ = instruction
-        origin = Origin(around.scope + instruction.origin.scope, backward=around.backward or instruction.origin.backward)
+        origin = Origin(
+            around.scope + instruction.origin.scope, backward=around.backward or instruction.origin.backward
+        )
         if primitive.name == "scan":
             yield from list(events(optimised(params["loop"].body), pricer, origin)) * params["loop"].length
             continue

@@ -31,12 +31,16 @@ class Frame(NamedTuple):
     @property
     def title(self) -> str:
         flow = "sums stay, operands move right and down"
-        return f"cycle {self.cycle}: " + (f"{_TITLES[self.dataflow]}, sums move down" if self.dataflow != "os" else flow)
+        return f"cycle {self.cycle}: " + (
+            f"{_TITLES[self.dataflow]}, sums move down" if self.dataflow != "os" else flow
+        )
 
     def labels(self, at: tuple[int, ...]) -> tuple[str, str, str]:
         """Return a cell's product, its sum, and in brackets the factor that waits behind its own."""
         factor = _number(self.factors[at])
-        waiting = "" if self.shadows is None or self.shadows[at] == self.factors[at] else f"[{_number(self.shadows[at])}]"
+        waiting = (
+            "" if self.shadows is None or self.shadows[at] == self.factors[at] else f"[{_number(self.shadows[at])}]"
+        )
         if not self.tiles[at]:
             return "." if self.shadows is None or not self.factors[at] else f". x {factor}", "", waiting
         return f"{_number(self.moving[at])} x {factor}", f"sum {_number(self.sums[at])}", waiting

@@ -99,7 +99,9 @@ class SystolicArray:
             if self._sums_stay:
                 yield _Tile(number, _padded(left[down].T, k, rows), _padded(right[:, across], k, cols), at, column)
             else:
-                yield _Tile(number, _padded(left[:, down], m, rows), _padded(right[down, across], rows, cols), 0, column)
+                yield _Tile(
+                    number, _padded(left[:, down], m, rows), _padded(right[down, across], rows, cols), 0, column
+                )
 
     @property
     def done(self) -> bool:

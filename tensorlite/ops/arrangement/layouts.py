@@ -14,6 +14,7 @@ from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.creation import (
     array,
     as_tensor,
+    as_tensors,
     asarray,
     copy,
 )
@@ -73,7 +74,7 @@ def isfortran(a: ArrayLike) -> bool:
 @implements(np.atleast_3d)
 def atleast_3d(*arys: ArrayLike) -> Any:
     """Return each array with at least three axes: a vector as (1, n, 1), and a matrix as (m, n, 1)."""
-    raised = [a if a.ndim > 2 else atleast_2d(a)[..., None] for a in map(as_tensor, arys)]
+    raised = [a if a.ndim > 2 else atleast_2d(a)[..., None] for a in as_tensors(arys)]
     return raised[0] if len(raised) == 1 else tuple(raised)
 
 

@@ -16,6 +16,7 @@ from tensorlite.ops.arrangement.editing import resize
 from tensorlite.ops.arrangement.grids import counters
 from tensorlite.ops.arrangement.matrices import cube_side
 from tensorlite.ops.creation import (
+    as_target,
     as_tensor,
     asarray,
 )
@@ -31,7 +32,7 @@ __all__ = ["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask
 def _target(a: Any, name: str) -> Tensor:
     if not isinstance(a, Tensor | np.ndarray):
         raise TypeError(f"{name} writes into a Tensor or an ndarray, not a {type(a).__name__}")
-    return as_tensor(a)
+    return as_target(a)
 
 
 def _mask_over(a: Tensor, mask: ArrayLike, name: str) -> Tensor:

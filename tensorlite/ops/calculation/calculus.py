@@ -28,7 +28,7 @@ __all__ = ["convolve", "correlate", "cross", "ediff1d", "gradient", "interp", "t
 @delegates(np.ediff1d)
 def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Tensor:
     """Return the differences between neighbours after flattening, with any given numbers before and after."""
-    flat = ravel(ary)
+    flat = ravel(as_tensor(ary, to_end, to_begin))
     steps = flat[1:] - flat[:-1]
     if to_begin is None and to_end is None:
         return steps
@@ -71,7 +71,7 @@ def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
 @delegates(np.gradient)
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: int = 1) -> Any:
     """Estimate the derivative along each axis, given steps or coordinates, by central differences."""
-    f = as_tensor(f)
+    f = as_tensor(f, *varargs)
     if f.dtype == bool:
         raise TypeError("gradient needs numbers, since booleans cannot be subtracted")
     f = floating(f)

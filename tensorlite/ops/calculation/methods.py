@@ -15,7 +15,7 @@ from tensorlite.handle.table import FUNCTIONS
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.calculation.common import as_rows, run, together
-from tensorlite.ops.creation import arange, as_tensor, asarray
+from tensorlite.ops.creation import arange, as_target, as_tensor, asarray
 from tensorlite.ops.delegation import in_numpy
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import broadcast_to, moveaxis
@@ -149,7 +149,7 @@ def at(ufunc: np.ufunc, a: Tensor, indices: Any, b: ArrayLike = None, /) -> None
     """Apply the ufunc to `a[indices]` in place, once for each time that an index appears."""
     if ufunc.nout != 1 or (b is None) != (ufunc.nin == 1):
         raise ValueError(f"at needs a ufunc with one result, and a second operand just if it takes two: {ufunc}")
-    a = together(a, 0 if b is None else b)[0]
+    a = as_target(a)
     adds_rows = ufunc in (np.add, np.subtract) and a.ndim > 1  # At which our kernel is far quicker than NumPy's.
     if not adds_rows and in_numpy(ufunc.at, a, indices, *[b] * (ufunc.nin - 1)):
         return

@@ -187,7 +187,7 @@ def polyfit(
 ) -> Any:
     """Return the polynomial of degree `deg` that fits points best in least squares, with residuals scaled by `w`."""
     terms = _order(deg) + 1
-    x, y = (each + 0.0 for each in together(x, y))
+    x, y = (each + 0.0 for each in together(as_tensor(x, y, w), y))
     if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
         raise TypeError(f"polyfit needs a vector x, and a value or a row of y for each, not {x.shape} and {y.shape}")
     rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond

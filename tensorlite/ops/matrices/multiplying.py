@@ -15,7 +15,7 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import products, reductions, shapes
-from tensorlite.ops.creation import as_tensor, copy, eye
+from tensorlite.ops.creation import as_tensor, as_tensors, copy, eye
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.joining import stack
 from tensorlite.ops.matrices.operands import check_matrices
@@ -54,7 +54,7 @@ def _cheapest_splits(sizes: Sequence[int]) -> dict[tuple[int, int], int]:
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> Tensor:
     """Multiply a chain of matrices in the cheapest order. Its ends may be vectors."""
-    chain = [as_tensor(array) for array in arrays]
+    chain = as_tensors(list(arrays))
     if len(chain) < 2:
         raise ValueError("multi_dot needs at least two arrays")
     if len(chain) == 2:
@@ -75,7 +75,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> Tensor:
 @delegates(np.linalg.cross)
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """Return the cross product of vectors of three elements."""
-    a, b = shapes.moveaxis(x1, axis, -1), shapes.moveaxis(x2, axis, -1)
+    a, b = (shapes.moveaxis(x, axis, -1) for x in as_tensors([x1, x2]))
     if not same((a.shape[-1], b.shape[-1]), (3, 3)):
         raise ValueError(f"cross needs 3-dimensional vectors, not {a.shape[-1]} and {b.shape[-1]} elements")
     return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
@@ -84,7 +84,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
 @delegates(np.linalg.vecdot)
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """Return the sum of `conj(x1) * x2` along `axis`."""
-    a, b = shapes.moveaxis(x1, axis, -1), shapes.moveaxis(x2, axis, -1)
+    a, b = (shapes.moveaxis(x, axis, -1) for x in as_tensors([x1, x2]))
     return products.matmul((a.conj() if a.dtype.kind == "c" else a)[..., None, :], b[..., None])[..., 0, 0][()]
 
 

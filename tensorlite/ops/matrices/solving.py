@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 from tensorlite.core.sizes import same, typical
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import as_tensor, asarray, zeros_like
+from tensorlite.ops.creation import as_tensor, as_tensors, asarray, zeros_like
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.matrices.factoring import svd
 from tensorlite.ops.matrices.operands import (
@@ -48,7 +48,7 @@ def inv(a: ArrayLike) -> Tensor:
 @implements(np.linalg.tensorsolve)
 def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Tensor:
     """Return `x` with `tensordot(a, x, x.ndim) == b`, after moving `axes` of `a` to the end."""
-    a, b = as_tensor(a), as_tensor(b)
+    a, b = as_tensors([a, b])
     if axes is not None:
         a = moveaxis(a, axes, range(-len(axes), 0))
     shape = a.shape[b.ndim - a.ndim :]

@@ -49,9 +49,9 @@ def product_dtype(own: DType) -> DType:
     return own if lowered is None or own.itemsize > 4 else lowered
 
 
-def factors(input: ArrayLike, weight: ArrayLike) -> tuple[Tensor, Tensor]:
+def factors(input: ArrayLike, weight: ArrayLike, bias: ArrayLike) -> tuple[Tensor, Tensor]:
     """Return an input and a weight, ready to be multiplied."""
-    weight = floating(beside(weight, input))
+    weight = floating(as_tensor(weight, input, bias))
     dtype = product_dtype(weight.dtype)
     return beside(input, weight, dtype), in_dtype(weight, dtype)
 

@@ -11,6 +11,7 @@ from tensorlite.core.sizes import Shape, broadcast_shapes, same
 from tensorlite.core.value import PRIMITIVES
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
+from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.joining import repeat
 from tensorlite.ops.neural.arguments import beside, floating, in_dtype, product_dtype
 from tensorlite.ops.neural.dense import checked_rate
@@ -79,7 +80,7 @@ def _prepared(
     grouped: bool,
 ) -> list[Any]:
     """Return the operands of the attention primitive, and then its Scoring."""
-    query = floating(beside(query, key))
+    query = floating(as_tensor(query, key, value, mask))
     if query.dtype.kind == "c":
         raise TypeError(f"attention takes real floats, not {query.dtype}")
     query, key, value = (beside(x, query, product_dtype(query.dtype)) for x in (query, key, value))

@@ -60,7 +60,7 @@ def _convolution(ndim: int) -> Callable[..., Tensor]:
         channels_last: bool = False,
     ) -> Tensor:
         """Slide unflipped filters of shape `(out_channels, in_channels / groups, *kernel_size)` over the input."""
-        input, weight = factors(input, weight)
+        input, weight = factors(input, weight, bias)
         images = Images(input, ndim, channels_last, name)
         _check(name, images.batch, weight, groups, transposed=False)
         window = window_for(weight.shape[2:], stride, padding, dilation)
@@ -87,7 +87,7 @@ def _transposed_convolution(ndim: int) -> Callable[..., Tensor]:
         channels_last: bool = False,
     ) -> Tensor:
         """Apply a convolution's adjoint, with filters of shape `(in_channels, out_channels / groups, *kernel_size)`."""
-        input, weight = factors(input, weight)
+        input, weight = factors(input, weight, bias)
         images = Images(input, ndim, channels_last, name)
         _check(name, images.batch, weight, groups, transposed=True)
         window = window_for(weight.shape[2:], stride, per_axis(padding, ndim, "padding", 0), dilation)

@@ -16,7 +16,7 @@ from tensorlite.primitives.shapes import detach
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Tensor:
     """Return `input @ weight.T + bias`, in the dtype of `weight`."""
-    input, weight = factors(input, weight)
+    input, weight = factors(input, weight, bias)
     if not same(input.shape[-1:], weight.shape[-1:]):
         raise ValueError(f"linear with a weight of shape {weight.shape} cannot take an input of shape {input.shape}")
     product = input @ weight.T

@@ -12,7 +12,7 @@ from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.creation import as_shape
+from tensorlite.ops.creation import as_shape, as_target, as_tensor
 from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.neural.arguments import Ints, beside, floating, in_dtype, per_channel, shaped, widened
 from tensorlite.ops.selection import where
@@ -20,9 +20,9 @@ from tensorlite.ops.shapes import broadcast_arrays, moveaxis
 from tensorlite.primitives.normalization import standardize
 
 
-def _prepared(input: ArrayLike, weight: ArrayLike) -> tuple[Tensor, DType]:
+def _prepared(input: ArrayLike, weight: ArrayLike, *others: ArrayLike) -> tuple[Tensor, DType]:
     """Return the input to work on, and the dtype of the result."""
-    input = beside(input, weight)
+    input = as_tensor(input, weight, *others)
     dtype = floating(input if weight is None else weight).dtype
     return widened(in_dtype(input, dtype)), dtype
 
@@ -47,7 +47,7 @@ def layer_norm(
     input: ArrayLike, normalized_shape: Ints, weight: ArrayLike = None, bias: ArrayLike = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardise over the last axes, of `normalized_shape`, then scale and shift."""
-    x, dtype = _prepared(input, weight)
+    x, dtype = _prepared(input, weight, bias)
     shape, axes = _last_axes(x, normalized_shape, "layer_norm")
     x = _standardized(x, axes, eps)[0]
     x = x if weight is None else x * shaped(weight, x, shape, "layer_norm's weight")
@@ -69,7 +69,7 @@ def group_norm(
     input: ArrayLike, num_groups: int, weight: ArrayLike = None, bias: ArrayLike = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardise each example's groups of channels, then scale and shift each channel."""
-    x, dtype = _prepared(input, weight)
+    x, dtype = _prepared(input, weight, bias)
     if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"group_norm cannot split the channels of shape {x.shape} into {num_groups} groups")
     grouped = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups * math.prod(x.shape[2:]))
@@ -94,7 +94,7 @@ def batch_norm(
     In training that uses the batch's own statistics, towards which the running ones, unless None, move in place by
     `momentum`. Otherwise it uses the running ones.
     """
-    x, dtype = _prepared(input, running_mean if weight is None else weight)
+    x, dtype = _prepared(input, running_mean if weight is None else weight, bias, running_mean, running_var)
     if x.ndim < 2:
         raise ValueError(f"batch_norm takes a batch and channels, not shape {x.shape}")
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
@@ -114,8 +114,8 @@ def batch_norm(
     if training and running_mean is not None:
         with UNTAPED:
             for running, seen in ((running_mean, mean), (running_var, variance * count / (count - 1))):
-                running = beside(running, x)
-                running[...] = (1 - momentum) * running + momentum * seen.ravel()
+                running = as_target(running)
+                running[...] = (1 - momentum) * running + (momentum * seen.ravel()).to(running.device)
     return in_dtype(moveaxis(x, 1, -1) if channels_last else x, dtype)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.elementwise import tanh
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.activations import relu, sigmoid
@@ -37,29 +38,35 @@ def advance_gru(projected: Tensor, recurrent: Tensor, state: Sequence[ArrayLike]
     return (candidate + keep * (state[0] - candidate),)
 
 
+def _projections(input: ArrayLike, state: Sequence[ArrayLike], *weights: ArrayLike) -> tuple[Tensor, Tensor]:
+    w_ih, w_hh, b_ih, b_hh = weights
+    projected = linear(as_tensor(input, *state, *weights), w_ih, b_ih)
+    return projected, linear(as_tensor(state[0], projected), w_hh, b_hh)
+
+
 def rnn_tanh_cell(
     input: ArrayLike, hx: ArrayLike, w_ih: ArrayLike, w_hh: ArrayLike, b_ih: ArrayLike = None, b_hh: ArrayLike = None
 ) -> Tensor:
     """Return the next hidden state, `tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
-    return advance_tanh(linear(input, w_ih, b_ih), linear(hx, w_hh, b_hh), [hx])[0]
+    return advance_tanh(*_projections(input, [hx], w_ih, w_hh, b_ih, b_hh), [hx])[0]
 
 
 def rnn_relu_cell(
     input: ArrayLike, hx: ArrayLike, w_ih: ArrayLike, w_hh: ArrayLike, b_ih: ArrayLike = None, b_hh: ArrayLike = None
 ) -> Tensor:
     """Return the next hidden state, `relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
-    return advance_relu(linear(input, w_ih, b_ih), linear(hx, w_hh, b_hh), [hx])[0]
+    return advance_relu(*_projections(input, [hx], w_ih, w_hh, b_ih, b_hh), [hx])[0]
 
 
 def lstm_cell(
     input: ArrayLike, hx: ArrayLike, w_ih: ArrayLike, w_hh: ArrayLike, b_ih: ArrayLike = None, b_hh: ArrayLike = None
 ) -> State:
     """Return the next hidden and cell states, given the pair `hx`. The gates are input, forget, cell and output."""
-    return advance_lstm(linear(input, w_ih, b_ih), linear(hx[0], w_hh, b_hh), hx)
+    return advance_lstm(*_projections(input, hx, w_ih, w_hh, b_ih, b_hh), hx)
 
 
 def gru_cell(
     input: ArrayLike, hx: ArrayLike, w_ih: ArrayLike, w_hh: ArrayLike, b_ih: ArrayLike = None, b_hh: ArrayLike = None
 ) -> Tensor:
     """Return the next hidden state. The gates are reset, update and new."""
-    return advance_gru(linear(input, w_ih, b_ih), linear(hx, w_hh, b_hh), [hx])[0]
+    return advance_gru(*_projections(input, [hx], w_ih, w_hh, b_ih, b_hh), [hx])[0]

@@ -131,7 +131,13 @@ def test_the_later_chips_have_their_published_peaks():
 
 @pytest.mark.parametrize(
     "less",
-    [{"fifo_tiles": 1}, {"overlap": False}, {"accumulator_rows": 256}, {"buffer_bytes": 2**18}, {"memory_bandwidth": 1e10}],
+    [
+        {"fifo_tiles": 1},
+        {"overlap": False},
+        {"accumulator_rows": 256},
+        {"buffer_bytes": 2**18},
+        {"memory_bandwidth": 1e10},
+    ],
     ids=str,
 )
 def test_less_of_any_part_of_the_machine_costs_cycles(less):
