@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorlite.core.apply import keepable, wrap
 from tensorlite.core.device import Device
+from tensorlite.core.effects import Effect
 from tensorlite.core.errors import user_line
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current
@@ -60,6 +61,10 @@ class Recorder(Origins):
         """Return the block that a masked backward sweep runs in."""
         return nullcontext()
 
+    def performs_effects(self) -> bool:
+        """Say whether an Effect takes place as it is recorded. In a rewrite it must not, whatever is known."""
+        return False
+
     def note_cotangent(self, node: Any, g: Any, share: Any) -> None:
         """Hear what a node's rule has made of its cotangent."""
 
@@ -107,7 +112,8 @@ class Recorder(Origins):
         taped: bool,
     ) -> Any:
         known = not any([isinstance(x, Spec) or type(x) is Size for x in arrays]) and not (params and names_in(params))
-        kernel = device.kernels[primitive] if known else None
+        acts = type(primitive) is Effect
+        kernel = device.kernels[primitive] if (not acts or self.performs_effects()) and known else None
         first = operands[0]
         if kernel and primitive.view and first.memory == SHARED and not self.is_variable(first):
             # A view of an ndarray must show what the ndarray holds when the view is used.
@@ -125,7 +131,7 @@ class Recorder(Origins):
             raise
         result = wrap(primitive, operands, data, params, device)
         values = result if primitive.multiple else (result,)
-        varies = not known or any(type(argument) is Var and argument.varies for argument in arguments)
+        varies = acts or not known or any(type(argument) is Var and argument.varies for argument in arguments)
         origin = self.origin()
         for value in values:
             value.var = Var(value.data, value.device, self.scope)

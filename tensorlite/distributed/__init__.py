@@ -1,5 +1,19 @@
 """Training on several processes and machines, on MPI. The first use of any name here joins the job."""
 
+from tensorlite.distributed.collectives import all_gather, all_reduce, barrier, broadcast
 from tensorlite.distributed.job import local_rank, rank, size
+from tensorlite.distributed.messages import recv, send
+from tensorlite.distributed.optimizer import DistributedOptimizer
 
-__all__ = ["local_rank", "rank", "size"]
+__all__ = [
+    "DistributedOptimizer",
+    "all_gather",
+    "all_reduce",
+    "barrier",
+    "broadcast",
+    "local_rank",
+    "rank",
+    "recv",
+    "send",
+    "size",
+]

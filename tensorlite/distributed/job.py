@@ -35,14 +35,13 @@ class Job:
                 f"the MPI that mpi4py has loaded ({mpi().get_vendor()[0]}), or give srun --mpi=pmi2 or --mpi=pmix"
             )
         self.pid = os.getpid()
-        self.rounds = 0
-        """How often the ranks have agreed, which is the same number in all at the same point of the script."""
         # Buckets start at other moments in each rank, so they need an order of their own. The world is the user's.
         self.comm, self.bucket_comm = world.Dup(), world.Dup()
         self.traffic = Traffic()
         self.mailbox = Mailbox(world.Dup(), self.traffic)
         machine = world.Split_type(mpi().COMM_TYPE_SHARED)
         self.local_rank: int = machine.rank
+        self.spans_machines: bool = machine.size < self.size
         if self.size > 1:
             process.end_job_on_error(f"rank {self.rank}", lambda: world.Abort(1))
             process.share_cores(machine.allgather(process.usable_cores()))
@@ -54,12 +53,12 @@ class Job:
         This goes ahead of every collective, since MPI answers calls that do not match with a hang or with garbage.
         """
         request, votes = self._vote(doing, details, number)
-        wait(request.Test, idle=True)
+        self.mailbox.wait_for_all(request.Test)
         self._compare(doing, details, votes)
         return -int(votes[3]), int(votes[2])
 
     def _vote(self, doing: str, details: Sequence[str], number: int) -> tuple[Any, np.ndarray]:
-        self.rounds += 1
+        self.mailbox.rounds += 1
         code = digest((doing, *details))
         votes = np.array([code, -code, number, -number], np.int64)
         return self.comm.Iallreduce(mpi().IN_PLACE, votes, mpi().MAX), votes

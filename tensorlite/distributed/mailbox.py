@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from tensorlite.core.device import Device
@@ -30,8 +31,11 @@ class Mailbox:
         self._arrived: dict[tuple[int, Hashable], deque[Letter]] = {}
         self._posted: Counter[int] = Counter()
         self._opened: Counter[int] = Counter()
-        self._stuck: dict[int, int] = {}
-        """For a rank that has said that it waits for us, how many of our letters it had opened."""
+        self.rounds = 0
+        """How many collectives this rank has begun, which is the same in all at the same point of the script."""
+        self._stuck: dict[int, tuple[int | None, int]] = {}
+        """For a rank that has waited long: how many of our letters it had opened, if it wants more, and its rounds."""
+        self._opening = threading.Lock()
         self._unread: deque[tuple[Any, int]] = deque()
         self._unread_bytes = 0
 
@@ -70,11 +74,12 @@ class Mailbox:
             nonlocal told
             if self.has(peer, label, device):
                 return True
-            if self.has_left(peer) or self._stuck.get(peer) == self._posted[peer]:
+            opened, rounds = self._stuck.get(peer, (None, 0))
+            if self.has_left(peer) or opened == self._posted[peer] or rounds > self.rounds:
                 fault = "has left the job" if self.has_left(peer) else "is itself waiting for this rank"
                 raise RuntimeError(f"rank {self._comm.rank} waits for {what} from rank {peer}, which {fault}")
             if told != self._opened[peer] and time.monotonic() - start > _SUSPICION_S:
-                self.post(peer, _STUCK, told := self._opened[peer])
+                self.post(peer, _STUCK, (told := self._opened[peer], self.rounds))
             return False
 
         wait(arrived, idle=True)
@@ -87,8 +92,21 @@ class Mailbox:
             del self._arrived[peer, label]
         return letter
 
+    def wait_for_all(self, done: Callable[[], bool]) -> None:
+        """Wait for a collective. If that takes long, tell the others, and read on, since one may be waiting for us."""
+        end = time.monotonic() + _SUSPICION_S
+        wait(lambda: done() or time.monotonic() > end, idle=True)
+        for peer in range(0 if done() else self._comm.size):
+            self.post(peer, _STUCK, (None, self.rounds))
+        while not done():
+            wait(lambda: done() or self._open(mpi().ANY_SOURCE), idle=True)
+
     def _open(self, peer: int, device: Device | None = None) -> bool:
         """Receive one letter, if one has come."""
+        with self._opening:  # A script may save in another thread.
+            return self._receive(peer, device)
+
+    def _receive(self, peer: int, device: Device | None) -> bool:
         status = mpi().Status()
         message = self._comm.improbe(peer, _ENVELOPE, status)
         if message is None:

@@ -50,11 +50,12 @@ class Traffic:
         if mpi().Query_thread() == mpi().THREAD_MULTIPLE:
             threading.Thread(target=self._keep_moving, name="tensorlite traffic", daemon=True).start()
 
-    def add(self, request: Any, buffer: Any = None) -> None:
+    def add(self, request: Any, buffer: Any = None, polled: bool = True) -> None:
         """Take charge of a request, which turns false once it is complete, and hold its buffer until then."""
         with self._lock:
             self._open.append((request, buffer))
-            self._busy.set()
+            if polled:
+                self._busy.set()
 
     def poll(self) -> bool:
         """Move data, and say whether all transfers are complete."""
@@ -85,13 +86,18 @@ def is_cuda_aware() -> bool:
 class Buffer:
     """Memory in C order for MPI to read and write: the GPU's if MPI can reach that, and else the host's."""
 
-    def __init__(self, device: Device, shape: tuple[int, ...], dtype: Any, values: Any = None) -> None:
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: Any, *parts: Any) -> None:
+        """`parts` fill it end to end."""
         self._device = device
         self._direct = device.name.startswith("cuda") and is_cuda_aware()
         self.array = (device.empty if self._direct else np.empty)(shape, dtype)
         self.flat = self.array.reshape(-1)
-        if values is not None:
-            self.array[...] = values if self._direct else device.to_host(values)
+        start = 0
+        for part in parts:
+            self.flat[start : start + part.size].reshape(part.shape)[...] = (
+                part if self._direct else device.to_host(part)
+            )
+            start += part.size
         if self._direct:
             device.to_host(self.flat[:1])  # MPI knows nothing of streams, and this waits for ours.
 

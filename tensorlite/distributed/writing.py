@@ -23,7 +23,7 @@ def write_once(path: Any, write: Callable[[], None]) -> None:
     job = joined()
     if job is None or not isinstance(path, str | os.PathLike):
         return write()
-    begun, ended = ((stage, os.path.abspath(path), job.rounds) for stage in ("begun", "ended"))
+    begun, ended = ((stage, os.path.abspath(path), job.mailbox.rounds) for stage in ("begun", "ended"))
     if job.rank == 0:
         _announce(job, begun)
         written = False

@@ -76,7 +76,7 @@ class Journal(Recorder):
 
     def performs_effects(self) -> bool:
         if self.is_repeated():
-            raise TraceError("ranks cannot communicate under vmap, scan or a Jacobian; do that outside, on the whole")
+            raise TraceError("ranks cannot communicate within scan; do that outside, or write a Python loop")
         return True
 
     def example_numbers(self) -> list[Value]:

@@ -3,6 +3,7 @@
 import pytest
 
 import tensorlite as tl
+from tensorlite.core.effects import Effect
 from tensorlite.core.value import PRIMITIVES
 from tensorlite.handle.journal import Journal
 from tests.rig.oracles import mix
@@ -40,4 +41,5 @@ def test_the_records_use_every_primitive():
                 total.backward()
         used.update(instruction.primitive.name for instruction in journal.instructions)
     tested_elsewhere = {"call", "scan", "override", "transfer"}  # These need a transform or a second device.
-    assert {primitive.name for primitive in ALL} - used == tested_elsewhere
+    pure = [primitive for primitive in ALL if type(primitive) is not Effect]  # The others need a job.
+    assert {primitive.name for primitive in pure} - used == tested_elsewhere
