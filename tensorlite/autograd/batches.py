@@ -75,6 +75,14 @@ class Batch(Spec):
     __neg__ = _operator("negative")
 
 
+def bare(value: Value) -> Any:
+    """Return the array of a Value, with the batch axis of every `vmap` around it."""
+    data = value.data
+    while type(data) is Batch:
+        data = data.data
+    return data
+
+
 def by_rule(primitive: Primitive, size: Any, flags: Sequence[bool], operands: Sequence[Any], params: Any) -> Any:
     """Run a primitive on Values, of which those flagged have a leading batch axis."""
     if isinstance(primitive.batch, str):

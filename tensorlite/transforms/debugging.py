@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.batches import bare
 from tensorlite.core.cotangents import Owned, Patch, Several
-from tensorlite.core.errors import describe, user_line
+from tensorlite.core.errors import TraceError, describe, user_line
 from tensorlite.core.modes import UNTAPED, current, using
 from tensorlite.core.nests import unflatten
 from tensorlite.core.value import Value
@@ -23,7 +24,7 @@ from tensorlite.transforms.differentiate import vjp
 
 def _is_finite(thing: Any) -> bool:
     if type(thing) is Value:
-        return thing.dtype.kind in "biu" or bool(np.isfinite(thing.device.to_host(thing.data)).all())
+        return thing.dtype.kind in "biu" or bool(np.isfinite(thing.device.to_host(bare(thing))).all())
     if type(thing) in (Patch, Owned):
         return _is_finite(thing.values if type(thing) is Patch else thing.array)
     if isinstance(thing, tuple | list | Several):
@@ -51,7 +52,7 @@ class _Detector(Journal):
         self.forget()
         # Within a rule, values may pass through NaN on their way to being masked. Its results are checked below.
         if not self.in_backward and not _is_finite(result) and _is_finite(operands):
-            file, line = user_line()
+            file, line = self.origin().line or user_line()
             raise FloatingPointError(f"{file}:{line}: {primitive} gave NaN or inf from finite operands")
         return result
 
@@ -75,6 +76,8 @@ def detect_anomaly() -> Iterator[None]:
     It looks at forward and backward operations, which makes them many times slower. `jit` runs eagerly within it.
     """
     recorder = current().recorder
+    if recorder is not None and recorder.is_repeated():
+        raise TraceError("detect_anomaly cannot start inside vmap or scan; put it around the whole call")
     if recorder is not None and recorder.keeps_program:
         recorder.object("it uses detect_anomaly")
     with using(recorder=recorder or _Detector()):

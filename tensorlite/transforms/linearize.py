@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorlite.autograd.backward import Seed, backpropagate, between
+from tensorlite.autograd.batches import bare
 from tensorlite.autograd.sums import constant
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
-from tensorlite.core.modes import TAPED, current, restores_mode, using
+from tensorlite.core.modes import TAPED, UNTAPED, current, restores_mode, using
 from tensorlite.core.nests import unflatten
-from tensorlite.core.tape import DEAD_END, IDENTITY, can_flow, new_node
-from tensorlite.core.value import PRIMITIVES, Value
+from tensorlite.core.tape import DEAD_END, IDENTITY, Hooks, Node, can_flow, new_node
+from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.gradients import as_gradient
 from tensorlite.handle.memory import stable, value_of
-from tensorlite.handle.tensor import Tensor
+from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.primitives.shapes import detach, full
 from tensorlite.transforms.boundary import is_numeric, name_of, take_apart, wrap_like
 
@@ -72,6 +75,29 @@ class Segment:
         kept = [masks.get(node) if node in found else g for node, g in zip(self.targets, gradients, strict=True)]
         pairs = zip(kept, gradients, strict=True)
         return gradients, [x if x is None or type(x) is Value else Value(x, g.device) for x, g in pairs]
+
+
+def _runs_users_rule(node: Node) -> bool:
+    return type(node.owner) is Hooks or has_custom_rule(node.params)
+
+
+def has_custom_rule(params: dict[str, Any]) -> bool:
+    """Say whether the derivative of an operation with these params runs a user's Python."""
+    routine = params["loop"].routine if "loop" in params else params.get("routine")
+    return "backward" in params or getattr(routine, "has_custom_rules", False)
+
+
+@np.errstate(all="ignore")
+def _is_linear(segment: Segment, results: Sequence[Value]) -> bool:
+    """Check that `results`, which come from ones, agree with the segment's slope. Without values, trust them."""
+    slack = 0.1 if any(node.dtype.itemsize == 2 for node in segment.inside if hasattr(node, "dtype")) else 1e-3
+    with UNTAPED:
+        pulled = segment.pull([x.with_node(None) for x in results])[0]
+        given, found = ([wrap(x).to(results[0].device) for x in side] for side in (results, pulled))
+        expected = sum((abs(x) ** 2).sum() for x in given)
+        size = 1e-9 + expected + sum(abs(x).sum() for x in found)
+        wrong = as_value(abs(sum(x.real.sum() for x in found) - expected) > slack * size)
+    return isinstance(bare(wrong), Spec) or not wrong.device.to_host(bare(wrong)).any()
 
 
 class Linearization:
@@ -130,7 +156,13 @@ class Linearization:
         with TAPED:
             stand_ins = [watch(filled(1, each)) if is_inexact(each.dtype) else None for each in self.outputs]
             gradients, _ = self.segment.pull(stand_ins)
-        return Segment([each for each in stand_ins if each is not None], gradients, connected)
+        segment = Segment([each for each in stand_ins if each is not None], gradients, connected)
+        if any(map(_runs_users_rule, self.segment.inside)) and not _is_linear(segment, gradients):
+            raise RuntimeError(
+                f"forward mode through {self.name} needs each custom bwd rule and hook to be linear in its gradient, "
+                "and to compute with Tensor functions, not through .numpy() or .item(); use grad or vjp instead"
+            )
+        return segment
 
     def tangents(self, found: Sequence[Value]) -> list[Value]:
         """Return a tangent for each output from what `transposed` gives. That of an integer output is 0."""

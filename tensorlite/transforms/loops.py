@@ -18,7 +18,7 @@ from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import can_fail, prune, record, specialize
 from tensorlite.primitives.programs import by_operand, present
-from tensorlite.primitives.shapes import copy, permute, with_batch
+from tensorlite.primitives.shapes import copy, join, permute, reshape, subscript, with_batch
 from tensorlite.transforms import hoisting
 from tensorlite.transforms.routine import Routine
 from tensorlite.transforms.turns import Runner
@@ -70,8 +70,8 @@ class Loop:
     def stacking(self, results: list[Var]) -> Loop:
         """Return the loop with other stacked results."""
         body = self.body
-        body = prune(Program(body.inputs, body.constants, body.instructions, body.outputs[: self.carried] + results))
-        return Loop(body, self.fixed, self.carried, self.length, self.reverse)
+        outputs = body.outputs[: self.carried] + results
+        return self.with_body(prune(Program(body.inputs, body.constants, body.instructions, outputs)))
 
     @cached_property
     def unrecorded(self) -> list[Var]:
@@ -89,6 +89,9 @@ class Loop:
 
     def __call__(self, *inputs: Value) -> list[Value]:
         """Run on Values: as `scan`, with what can be hoisted as ordinary operations around it."""
+        recorder = current().recorder
+        if recorder is not None and not recorder.keeps_program and self.length:
+            return self._unrolled(*self.split(inputs))
         if self.names or self.length < _FEWEST_TURNS:
             return self._scan(inputs)
         plan, loop = self.hoisted
@@ -108,6 +111,15 @@ class Loop:
         ]
         ys = [stacked[var] for var in self.body.outputs[self.carried :]]
         return carry + [y if any(y is x for x in results) else copy(y, order="C") for y in ys]
+
+    def _unrolled(self, fixed: list[Value], carry: list[Value], sliced: list[Value]) -> list[Value]:
+        """Run turn by turn, so that `detect_anomaly` sees each operation."""
+        step, rows = -1 if self.reverse else 1, []
+        for turn in range(self.length)[::step]:
+            results = replay(self.body, [*fixed, *carry, *(subscript(x, index=(turn, ...)) for x in sliced)])
+            carry = results[: self.carried]
+            rows.append([reshape(y, shape=(1, *y.shape)) for y in results[self.carried :]])
+        return carry + [join(column, 0) for column in zip(*rows[::step], strict=True)]
 
     def _scan(self, inputs: Sequence[Value]) -> list[Value]:
         count = len(self.body.outputs)

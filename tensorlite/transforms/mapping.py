@@ -12,7 +12,7 @@ from tensorlite.autograd.batches import Batch, by_rule, on_arrays
 from tensorlite.core.device import Device
 from tensorlite.core.modes import current, using
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.program import Origin
+from tensorlite.core.program import NOWHERE, Origin
 from tensorlite.core.tape import IDENTITY, Node, new_node
 from tensorlite.core.value import SHARED, Value
 from tensorlite.core.watching import watching
@@ -22,12 +22,16 @@ from tensorlite.primitives.shapes import iota
 
 
 class _Link:
-    """Stands for the Var of a value made inside, and holds its node and its Var outside, unless it is a Batch."""
+    """Stands for the Var of a value made inside, with its Var outside, and its node there unless it is a Batch."""
 
     __slots__ = ("node", "scope", "var", "varies")
 
     def __init__(self, scope: Any, varies: bool, node: Any = None, var: Any = None) -> None:
         self.scope, self.varies, self.node, self.var = scope, varies, node, var
+
+    @property
+    def origin(self) -> Origin:
+        return self.var.origin if self.var else NOWHERE
 
 
 class Mapper(Journal):
@@ -68,7 +72,7 @@ class Mapper(Journal):
         """Return what a Value is outside: the whole batch, if it is mapped."""
         data, link, node = value.data, value.var, value.node
         if type(data) is Batch and data.scope is self.scope:
-            return data.whole
+            return Value(data.data, data.device, data.node, data.var, data.memory or value.memory)
         if type(link) is _Link and link.scope is self.scope:
             return Value(data, value.device, link.node, link.var, value.memory)
         while node is not None and node.rank < self.first_rank and node.owner is None:
@@ -105,9 +109,7 @@ class Mapper(Journal):
             params.pop("donate", None)
             primitive.infer(*arrays, **params)  # An error in the shapes of one example says more.
             raise
-        if primitive.multiple:
-            return tuple([Value(Batch(part, self.scope), part.device, None, self._mapped) for part in result])
-        return Value(Batch(result, self.scope), result.device, None, self._mapped)
+        return tuple(map(self._mapped_value, result)) if primitive.multiple else self._mapped_value(result)
 
     def _flows_outside(self, operands: Sequence[Any]) -> bool:
         for x in operands:
@@ -116,6 +118,10 @@ class Mapper(Journal):
             if x.data.node if type(x.data) is Batch else (x.node or x.var) and self.outside(x).node:
                 return True
         return False
+
+    def _mapped_value(self, whole: Value) -> Value:
+        link: Any = _Link(self.scope, True, None, whole.var) if whole.var else self._mapped
+        return Value(Batch(whole, self.scope), whole.device, None, link)
 
     def _steady_value(self, value: Value, is_foreign_view: bool = False) -> Value:
         """Bring in a result that is the same for all examples."""
@@ -131,6 +137,10 @@ class Mapper(Journal):
 
     def backward(self) -> AbstractContextManager[Any]:
         return self.outer.backward() if self.outer else nullcontext()
+
+    def note_cotangent(self, node: Any, g: Any, share: Any) -> None:
+        if self.outer:
+            self.outer.note_cotangent(node, g, share)
 
     def pulling(self, node: Node) -> None:
         if self._listener:

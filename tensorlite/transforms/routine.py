@@ -20,7 +20,7 @@ from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import prune, record, specialize
 from tensorlite.primitives.shapes import detach, with_batch
-from tensorlite.transforms.linearize import Segment, filled, watch
+from tensorlite.transforms.linearize import Segment, filled, has_custom_rule, watch
 
 _MOST_LAYOUTS = 16
 
@@ -52,8 +52,7 @@ class Routine:
     @cached_property
     def has_custom_rules(self) -> bool:
         """Whether its derivative runs a user's Python, which no guard watches, so that it is recorded each time."""
-        params = [instruction.params for instruction in self.program.instructions]
-        return any("backward" in each or ("loop" in each and each["loop"].routine.has_custom_rules) for each in params)
+        return any(has_custom_rule(instruction.params) for instruction in self.program.instructions)
 
     def __call__(self, xp: Any, *operands: Any) -> Sequence[Any]:
         if xp is not PRIMITIVES or (current().recorder is None and self.device and operands and self.results):

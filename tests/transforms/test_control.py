@@ -202,3 +202,22 @@ def test_a_custom_rule_behind_a_compiled_call_follows_its_state():
     slope = tl.grad(tl.jit(f, strict=True))
     for factor[0] in (2.0, 3.0):
         assert slope(0.5) == factor[0]
+
+
+@pytest.mark.parametrize(
+    "bwd",
+    [lambda x, g: (g.numpy() * np.cos(x.numpy()),), lambda x, g: (g.clip(-0.5, 0.5),)],
+    ids=["leaves the tape", "is not linear"],
+)
+def test_forward_mode_refuses_a_rule_that_it_cannot_transpose(bwd):
+    f = tl.custom_vjp(tl.sin)
+    f.defvjp(lambda x: (tl.sin(x), x), bwd)
+    for forward in (lambda x: tl.jvp(f, (x,), (x,)), tl.jacobian(lambda x: tl.tile(f(x) + x, 2))):
+        with pytest.raises(RuntimeError, match="linear in its gradient"):
+            forward(H)
+
+
+def test_forward_mode_takes_a_rule_that_stops_the_gradient():
+    f = tl.custom_vjp(tl.sin)
+    f.defvjp(lambda x: (tl.sin(x), None), lambda _, g: (tl.zeros(g.shape),))
+    assert_allclose(tl.jvp(lambda x: f(x) + 1j * x, (H,), (H,))[1], 1j * H)

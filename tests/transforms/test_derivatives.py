@@ -131,6 +131,19 @@ def test_detect_anomaly_names_the_operation_and_the_line():
             y.sum().backward()
 
 
+def test_detect_anomaly_sees_into_vmap_and_scan():
+    line = inspect.currentframe().f_lineno
+    root, fall = (lambda x: tl.sqrt(x)), (lambda x, _: (tl.log(x), x))
+    with tl.detect_anomaly():
+        with pytest.raises(FloatingPointError, match=rf"test_derivatives.py:{line + 1}: the gradient of sqrt"):
+            tl.vmap(tl.grad(root))(np.array([1.0, 0.0]))
+        with pytest.raises(FloatingPointError, match=rf"test_derivatives.py:{line + 1}: log "):
+            tl.scan(fall, 2.0, length=30)
+        assert_allclose(tl.scan(fall, 9.0, length=2, reverse=True)[1], [np.log(9), 9])
+    with pytest.raises(tl.TraceError, match="around the whole call"):
+        tl.vmap(tl.detect_anomaly()(tl.log))(POINT)
+
+
 def test_gradcheck_finds_a_wrong_rule():
     assert tl.gradcheck(lambda z, x, n: (z * tl.sin(x) ** n, x.sum()), (POINT * 1j + 1, np.float32(POINT), 2))
     wrong = tl.custom_vjp(tl.sin)
