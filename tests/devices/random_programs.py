@@ -177,7 +177,6 @@ def _fault(seed, lines, differentiates):
 
 
 def main(first, count):
-    warnings.simplefilter("ignore")
     faults = 0
     for seed in range(first, first + count):
         lines, differentiates = program(seed)
@@ -195,4 +194,5 @@ def main(first, count):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     sys.exit(main(*map(int, sys.argv[1:])))

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 import tensorlite as tl
 from tensorlite.devices.cpu import llvm
 from tensorlite.primitives.pointwise import UFUNCS
-from tests.rig.oracles import assert_same, compiled_call, plain
+from tests.devices import random_programs
+from tests.rig.oracles import assert_same, compiled_call
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 DTYPES = [bool, np.int8, np.uint8, np.int32, np.uint64, np.int64, np.float16, np.float32, np.float64, np.complex64]
-SIZES = st.sampled_from([0, 1, 2, 3, 5, 8, 17, 33, 70])
 
 
 def special_values(dtype):
@@ -67,10 +67,25 @@ def test_casts_match_numpy(source):
     )
 
 
-def test_a_long_float32_sum_is_as_accurate_as_numpys():
-    x = np.random.default_rng(0).uniform(0, 1, 3_000_001).astype(np.float32)
-    exact = x.sum(dtype=np.float64)
-    assert abs(compiled_call(tl.sum, x) - exact) <= max(abs(x.sum() - exact), np.spacing(np.float32(exact)))
+@pytest.mark.parametrize(
+    ("shape", "total"),
+    [
+        ((3_000_001,), lambda x: x.sum()),
+        ((3_000_001,), lambda x: x[::3].mean()),
+        ((3_000_001,), lambda x: x.var()),
+        ((5, 600_001), lambda x: (x * x).sum(1)),
+        ((600_001, 5), lambda x: x.sum(0)),
+        ((60, 60, 60, 15), lambda x: x.sum()),
+        ((60, 60, 60, 15), lambda x: x[1:, 1:, 1:, 1:].sum()),
+        ((60, 60, 60, 15), lambda x: x.transpose(3, 0, 1, 2).sum((1, 2, 3))),
+        ((3_000_001,), lambda x: x @ x),
+    ],
+)
+def test_a_long_float32_sum_is_as_accurate_as_numpys(shape, total):
+    x = np.random.default_rng(0).uniform(0, 1, shape).astype(np.float32)
+    exact = total(x.astype(np.float64))
+    ours, theirs = (abs(result / exact - 1).max() for result in (compiled_call(total, x), total(x)))
+    assert ours <= max(theirs, np.finfo(np.float32).eps)
 
 
 @pytest.mark.parametrize("target", [llvm.Target(16, 32), llvm.Target(32, 16), llvm.Target(64, 32)], ids=str)
@@ -101,63 +116,9 @@ def test_threaded_reductions_match_numpy(shape):
     assert_same(compiled_call(reductions, x), reductions(x))
 
 
-def overwritten(a, b):
-    a = a.copy()
-    a[..., ::2] = (a * b)[..., ::2].reshape(a[..., ::2].shape) if a.shape == (a * b).shape else 2
-    return a
-
-
-STEPS = [
-    lambda a, b: a + b,
-    lambda a, b: a * b - 1,
-    lambda a, b: tl.where(a > b, a, b * 2),
-    lambda a, b: tl.maximum(a, b),
-    lambda a, b: a.T,
-    lambda a, b: a[::-1],
-    lambda a, b: a[..., 1:] + a[..., :-1],
-    lambda a, b: a[..., None],
-    lambda a, b: a.reshape(-1),
-    lambda a, b: a.sum(0),
-    lambda a, b: a - a.sum(-1, keepdims=True),
-    lambda a, b: a.max(-1),
-    lambda a, b: a.sum(),
-    lambda a, b: a @ a.mT,
-    lambda a, b: a.astype(np.int32),
-    lambda a, b: a.cumsum(-1),
-    lambda a, b: tl.roll(a, 1, -1),
-    lambda a, b: tl.concatenate([a, a * 2]),
-    lambda a, b: a[(b.reshape(-1)[:9] > 0) * -1],
-    overwritten,
-]
-
-
-@given(st.lists(SIZES, min_size=1, max_size=3), st.sampled_from([np.int64, np.float64]), st.data())
-def test_random_programs_give_the_same_compiled_as_eager(shape, dtype, data):
-    def inputs(seed):
-        rng = np.random.default_rng(seed)
-        x, y = rng.integers(-3, 4, shape).astype(dtype), rng.integers(-3, 4, shape[-1:]).astype(np.int8)
-        return [tl.tensor(x), tl.tensor(x.T.copy()).T, tl.tensor(y)]
-
-    pool, program = inputs(0), []
-    for _ in range(data.draw(st.integers(1, 12))):
-        step, i, j = data.draw(st.tuples(st.sampled_from(STEPS), *[st.integers(0, len(pool) - 1)] * 2))
-        try:
-            if pool[i].size * max(1, pool[j].size) < 1e8 and (result := step(pool[i], pool[j])).size < 1e6:
-                pool.append(result)
-                program.append((step, i, j))
-        except (ValueError, IndexError, TypeError):
-            continue
-    returned = data.draw(st.lists(st.integers(0, len(pool) - 1), max_size=3)) + [-1]
-
-    def run(*pool):
-        pool = list(pool)
-        for step, i, j in program:
-            pool.append(step(pool[i], pool[j]))
-        return [pool[at] for at in returned]
-
-    compiled = tl.jit(run, strict=True)
-    compiled(*inputs(0))
-    assert_same([plain(each) for each in compiled(*inputs(1))], run(*inputs(1)), 4)
+@pytest.mark.parametrize("first", range(0, 90, 10))
+def test_random_programs_give_the_same_compiled_as_eager(first):
+    assert not random_programs.main(first, 10)
 
 
 @settings(max_examples=30)

@@ -213,6 +213,12 @@ def through_an_ndarray_that_scipy_works_on():
     return lambda x: x @ scipy.linalg.inv(matrix) * scipy.special.comb(4, 2), lambda: matrix.__imul__(2)
 
 
+def through_the_shape_of_a_shared_ndarray():
+    array = np.arange(6.0).reshape(2, 3).copy()
+    shared = tl.asarray(array)
+    return lambda x: x * shared[1, 0], lambda: array.resize(array.shape[::-1])
+
+
 def through_a_gradient():
     w = tl.ones(3, requires_grad=True)
     return lambda x: x if w.grad is None else x * w.grad, lambda: (3 * w).sum().backward()

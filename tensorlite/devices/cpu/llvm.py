@@ -55,6 +55,8 @@ def target_machine(triple: str, processor: str, features: str) -> Any:
 
 def prepared(source: str, machine: Any) -> Any:
     """Return a module that is ready for a machine's code generator."""
+    if "windows" in machine.triple:  # Code with floats refers to this there, and only a static library defines it.
+        source += "\n@_fltused = global i32 0"
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

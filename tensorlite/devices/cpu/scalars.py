@@ -136,9 +136,11 @@ _FLOAT: dict[str, Emit] = {
     "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
     "signbit": lambda x: x.convert("bitcast", f"i{x.dtype.itemsize}") < 0,
     "power": _libm("pow"),
+    # Windows exports no hypotf.
+    "hypot": lambda *pair: cast(_libm("hypot")(*(cast(x, np.dtype(np.float64)) for x in pair)), pair[0].dtype),
     **{name: getattr(vectormath, name) for name in ("exp", "log", "tanh", "erf", "sin", "cos")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: _libm(name) for name in ("tan", "sinh", "cosh", "cbrt", "hypot", "erfc")},
+    **{name: _libm(name) for name in ("tan", "sinh", "cosh", "cbrt", "erfc")},
     **{name: _libm(name) for name in ("exp2", "expm1", "log2", "log10", "log1p")},
     **{f"arc{name}": _libm(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }

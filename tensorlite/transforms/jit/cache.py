@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
 import sys
 import threading
 import types
@@ -37,6 +38,9 @@ _tracing = threading.Lock()
 """One trace at a time, since each marks the Tensors that it captures."""
 
 _clock = count(1).__next__
+
+if hasattr(os, "register_at_fork"):  # A thread that was tracing does not go on in the child.
+    os.register_at_fork(after_in_child=lambda: globals().update(_tracing=threading.Lock()))
 
 
 def jit(f: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
@@ -141,13 +145,14 @@ class Compiled:
         return to_numpy(result) if converted and not has_tensor(given) else result
 
     def _miss(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:
-        if _tracing.locked() or not self._is_worth_tracing(key) or not _tracing.acquire(blocking=False):
+        lock = _tracing
+        if lock.locked() or not self._is_worth_tracing(key) or not lock.acquire(blocking=False):
             self._history.eager_calls += 1
             return self._function(*call[0], **call[1])
         try:
             return self._trace(key, call, leaves, misses)
         finally:
-            _tracing.release()
+            lock.release()
 
     def _is_worth_tracing(self, key: Any) -> bool:
         """After setbacks, tracing is tried ever more rarely, in case their cause has gone."""
@@ -193,6 +198,8 @@ class Compiled:
         result, made = trace_call(self._function, call, leaves, refuse, views, self._changing_floats(leaves))
         if made is None:
             return result
+        made.trace.compile()
+        made.write()
         self._refusals.pop(key, None)
         self._keep(key, made)
         self._history.note_trace(made, reasons[0] if reasons else _NO_TRACE.reason, leaves)
@@ -205,7 +212,7 @@ class Compiled:
     def _changing_floats(self, leaves: list[Any]) -> list[int]:
         """Return the positions of the float arguments that have had other values before."""
         floats = [at for at, leaf in enumerate(leaves) if type(leaf) is float]
-        changing = set()
+        changing: set[int] = set()
         for entry in self._kept():
             known = [at for at in floats if type(entry.others.get(at)) is float]
             changing.update(entry.floats.arguments, (at for at in known if not alike(entry.others[at], leaves[at])))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from sys import getrefcount
 from typing import Any
 
@@ -11,7 +11,7 @@ from tensorlite.core.effects import Attempt, has_effects
 from tensorlite.core.modes import current
 from tensorlite.core.nests import Structure
 from tensorlite.core.tape import new_node
-from tensorlite.core.value import Value
+from tensorlite.core.value import SHARED, Value
 from tensorlite.handle.memory import View, drop_views
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 from tensorlite.transforms.jit.floats import Floats
@@ -46,11 +46,10 @@ class Entry:
         self.last_used = 0
         self.title = 0, ""
 
-    @cached_property
-    def run(self) -> Callable[[Sequence[Any]], Any]:
-        """The function from a call's leaves to its result, or to a Miss."""
+    def write(self) -> None:
+        """Make `run`, the function from a call's leaves to its result, or to a Miss."""
         run = _Writer(self).source.function("leaves")
-        return partial(_attempted, run) if has_effects(self.trace.recording.program) else run
+        self.run = partial(_attempted, run) if has_effects(self.trace.recording.program) else run
 
     def changes(self, leaves: Sequence[Any]) -> list[tuple[str, Any, Any]]:
         """Return the name, the old object and the new for each difference in the Python state of a call."""
@@ -63,7 +62,7 @@ class Entry:
         if not replaced or not all(self.guards.can_loosen(old, new) for _, old, new in changes):
             return False
         self.guards.loose |= replaced
-        del self.run
+        self.write()
         return True
 
 
@@ -78,11 +77,12 @@ def _attempted(run: Callable[[Sequence[Any]], Any], leaves: Sequence[Any]) -> An
 def _admits(value: Value, expected: tuple[Any, ...], written: bool) -> bool:
     """Say whether an input fits. A Value never changes, so it keeps the signature, and next time costs a comparison.
 
-    One that is written keeps it only if it is an array in its own right, which can be overwritten.
+    One that is written keeps it only if it is an array in its own right, which can be overwritten. One that shares an
+    ndarray never does, since that can be reshaped.
     """
     if signature_of(value) != expected:
         return False
-    if not written or (value.data.base is None and value.data.flags.writeable):
+    if value.memory != SHARED and (not written or (value.data.base is None and value.data.flags.writeable)):
         value.signature = expected
     return True
 
@@ -101,6 +101,7 @@ class _Writer:
         self.recording = recording = trace.recording
         helpers = (_admits, drop_views, getrefcount, new_node, resolve, Value, wrap, wrap_array)
         self.source = source = Source(trace=trace, **HELPERS, **{each.__name__: each for each in helpers})
+        self.written = set(recording.written)
         self.names = [f"t{position}" for position in range(len(entry.twins))]
 
         self.check_arguments()
@@ -178,10 +179,6 @@ class _Writer:
             if written:
                 source.add(f"plain = plain and {value}.signature is {signature}")
         return value
-
-    @cached_property
-    def written(self) -> set[int]:
-        return set(self.recording.written)
 
     def run_in_place(self, arrays: list[str]) -> None:
         recording, source, device = self.recording, self.source, self.trace.routine.device

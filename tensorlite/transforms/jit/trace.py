@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,12 +66,12 @@ class Trace:
             and all(output.flow is not Flow.LIVE for output in recording.outputs)
         )
 
-    @cached_property
-    def executable(self) -> Executable:
-        state: dict[int, int | None] = dict(enumerate(self.twins))
-        state.update(dict.fromkeys(range(len(state), len(state) + len(self.recording.refillable))))
-        assert self.routine.device is not None
-        return self.routine.device.compile(self.recording.program, state)
+    def compile(self) -> None:
+        """Make the executable that stores in place, if there can be one. The routine compiles when it is called."""
+        if self.in_place and self.routine.device is not None:
+            state: dict[int, int | None] = dict(enumerate(self.twins))
+            state.update(dict.fromkeys(range(len(state), len(state) + len(self.recording.refillable))))
+            self.executable = self.routine.device.compile(self.recording.program, state)
 
     def executables(self) -> list[Executable]:
         return [self.executable] if self.in_place else list(self.routine._executables.values())

@@ -225,7 +225,8 @@ class Tracer(Journal):
             return None if seen else (partial(_copy, thing.copy("K")), [])
         if type(thing) is not SimpleNamespace and not (is_dataclass(thing) and not isinstance(thing, Iterable)):
             return open_module(thing)
-        names = [*vars(thing)] if hasattr(thing, "__dict__") else [field.name for field in fields(thing)]
+        record: Any = thing
+        names = [*vars(record)] if hasattr(record, "__dict__") else [field.name for field in fields(record)]
         leaves, structure = flatten({name: getattr(thing, name) for name in names}, self._open)
         return partial(_record, type(thing), structure), leaves
 

@@ -73,7 +73,9 @@ class _Tracer(Tracer):
         """Make the call. Return its result, and its entry unless there is an objection."""
         here, reach, guards = self.place[1], self.reach, self.reach.guards
         structure = flatten(call)[1]
-        result = self.run(function, *call, [leaf for leaf in self.others.values() if type(leaf) is not float])
+        result = self.run(
+            function, call[0], call[1], [leaf for leaf in self.others.values() if type(leaf) is not float]
+        )
         after, structure_after = flatten(call)
         self.objection = reach.objection or self.objection
         if not reach.saw_code:
