@@ -47,3 +47,9 @@ def test_fine_tuning_teaches_gpt2_a_sequence():
     model = gpt2["GPT2"](8, 12, 16, 1, 2)
     gpt2["fine_tune"](model, list(range(8)) * 5, 100, batch=4, context=11, lr=0.03)
     assert model.generate([2], 9, top_k=1) == [2, 3, 4, 5, 6, 7, 0, 1, 2, 3]
+
+
+def test_the_digits_classifier_keeps_its_accuracy_on_every_tpu(capsys):
+    example("digits_tpu")["main"]()
+    accuracies = re.findall(r"(?:float32|bfloat16|x3|int8) +([\d.]+)%", capsys.readouterr().out)
+    assert len(accuracies) == 11 and min(map(float, accuracies)) >= 95
