@@ -67,7 +67,7 @@ class Segment:
             seeds = [seed._replace(gradient=seed.gradient.with_node(None)) for seed in seeds]
         # A recorded program may be differentiated later, so it must not take this pass for a no_grad block.
         with using(taping=tracked or (mode.taping and mode.recorder is not None)):
-            options = {"retain_graph": retain or through, "create_graph": through}
+            options: dict[str, Any] = {"retain_graph": retain or through, "create_graph": through}
             found, masks = backpropagate(
                 seeds, within=self.inside, targets=set(self.targets), masking=masking, **options
             )
@@ -95,7 +95,7 @@ def _is_linear(segment: Segment, results: Sequence[Value]) -> bool:
         pulled = segment.pull([x.with_node(None) for x in results])[0]
         given, found = ([wrap(x).to(results[0].device) for x in side] for side in (results, pulled))
         expected = sum((abs(x) ** 2).sum() for x in given)
-        size = 1e-9 + expected + sum(abs(x).sum() for x in found)
+        size: Any = 1e-9 + expected + sum(abs(x).sum() for x in found)
         wrong = as_value(abs(sum(x.real.sum() for x in found) - expected) > slack * size)
     return isinstance(bare(wrong), Spec) or not wrong.device.to_host(bare(wrong)).any()
 
