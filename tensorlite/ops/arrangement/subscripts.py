@@ -6,9 +6,11 @@ import functools
 import operator
 import os
 import re
+import reprlib
 import string
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 Label = str | int
@@ -18,16 +20,21 @@ Term = tuple[Label, ...]
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _TERM = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
 _MOST_OPERANDS = 63
+_MOST_AXES = 64
+_LONGEST = 10_000
 
 
 def _spelled(labels: Any) -> str:
     """Return a list of integers and ellipses as a term."""
     try:
-        numbers = [label if label is ... else operator.index(label) for label in labels]
+        numbers = [label if label is ... else operator.index(label) for label in islice(labels, _MOST_AXES + 2)]
     except TypeError:
-        raise TypeError(f"einsum needs a list of integers and ellipses after each operand, not {labels!r}") from None
+        fault = f"einsum needs a list of integers and ellipses after each operand, not {reprlib.repr(labels)}"
+        raise TypeError(fault) from None
+    if len(numbers) > _MOST_AXES + 1:
+        raise ValueError(f"einsum takes at most {_MOST_AXES} axis numbers for an operand")
     if any(number is not ... and not 0 <= number < len(_LETTERS) for number in numbers):
-        raise ValueError(f"einsum's axis numbers go from 0 to {len(_LETTERS) - 1}, not {labels}")
+        raise ValueError(f"einsum's axis numbers go from 0 to {len(_LETTERS) - 1}, not {reprlib.repr(labels)}")
     return "".join("..." if number is ... else _LETTERS[number] for number in numbers)
 
 
@@ -35,15 +42,16 @@ def separate(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """Return the subscripts as a string, and the operands."""
     if len(arguments) < 2:
         raise ValueError("einsum needs subscripts and at least one operand")
-    if isinstance(arguments[0], str | bytes):
-        subscripts, arrays = os.fsdecode(arguments[0]), arguments[1:]
-    else:
-        subscripts, arrays = ",".join(map(_spelled, arguments[1::2])), arguments[:-1:2]
-        if len(arguments) % 2:
-            subscripts += "->" + _spelled(arguments[-1])
+    is_text = isinstance(arguments[0], str | bytes)
+    arrays = arguments[1:] if is_text else arguments[:-1:2]
     if len(arrays) > _MOST_OPERANDS:
         raise ValueError(f"einsum takes at most {_MOST_OPERANDS} operands, not {len(arrays)}")
-    return subscripts, arrays
+    if not is_text:
+        output = "->" + _spelled(arguments[-1]) if len(arguments) % 2 else ""
+        return ",".join(map(_spelled, arguments[1::2])) + output, arrays
+    if len(arguments[0]) > _LONGEST:
+        raise ValueError(f"einsum's subscripts may have {_LONGEST:,} characters, not {len(arguments[0]):,}")
+    return os.fsdecode(arguments[0]), arrays
 
 
 def _split(term: str) -> tuple[str, bool, str]:
@@ -77,4 +85,6 @@ def parse(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[Term, ...], Te
     for letter, count in Counter(before + after).items():
         if count > 1 or letter not in counts:
             raise ValueError(f"einsum's output label {letter!r} must appear once there, and in an operand")
+    if (count := len(before) + widest + len(after)) > _MOST_AXES:
+        raise ValueError(f"einsum's output would have {count} axes, and an array has at most {_MOST_AXES}")
     return tuple(terms), (*before, *range(-widest, 0), *after)
