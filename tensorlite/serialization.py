@@ -53,7 +53,7 @@ def save(obj: Any, path: Any, *, allow_pickle: bool = False) -> None:
     """
     _note_io()
     if _is_file(obj) and not _is_file(path):
-        return write_once(obj, lambda: _save_npy(obj, path))
+        return _save_npy(obj, path)
     if not _is_file(path):
         raise TypeError(f"save needs a path or a binary file to write to, not {type(path).__name__}")
     return write_once(path, lambda: _save_nest(obj, path))
@@ -168,8 +168,12 @@ def _save_npy(path: Any, values: Any) -> None:
         raise ValueError(f"a .npy file cannot hold dtype {data.dtype} safely; write save(obj, path), in that order")
     if isinstance(path, str | os.PathLike) and not os.fsdecode(path).endswith(".npy"):
         path = os.fsdecode(path) + ".npy"
-    with replacing(path) as draft, open(draft, "wb") as file:
-        np.save(file, data, allow_pickle=False)
+
+    def write() -> None:
+        with replacing(path) as draft, open(draft, "wb") as file:
+            np.save(file, data, allow_pickle=False)
+
+    write_once(path, write)
 
 
 # Reading

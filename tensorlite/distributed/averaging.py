@@ -44,6 +44,9 @@ class Replica:
         for older in REPLICAS.values():
             older.params = {number: param for number, param in older.params.items() if id(param) not in taken}
         self.params: dict[int, Tensor] = {next(_numbers): param for param in params}
+        for number, param in self.params.items():
+            if (value := value_of(param)).node is not None:  # What was compiled for it so far does not average.
+                value.node.params, value.signature = {"replica": number}, None
         self.bucket_bytes = bucket_bytes
         self.syncing = array([True], device=params[0].device)
         self.averaged = array([False], device=params[0].device)

@@ -42,6 +42,7 @@ class Job:
         machine = world.Split_type(mpi().COMM_TYPE_SHARED)
         self.local_rank: int = machine.rank
         self.spans_machines: bool = machine.size < self.size
+        self.is_beside_rank_0 = 0 in machine.allgather(self.rank)
         if self.size > 1:
             process.end_job_on_error(f"rank {self.rank}", lambda: world.Abort(1))
             process.share_cores(machine.allgather(process.usable_cores()))

@@ -13,7 +13,7 @@ from tensorlite.distributed.collectives import all_reduce, broadcast
 from tensorlite.distributed.job import job, rank, size
 from tensorlite.handle import gradients
 from tensorlite.handle.tensor import Tensor
-from tensorlite.optim.optimizer import Optimizer, Settings
+from tensorlite.optim.optimizer import Optimizer, Settings, State
 
 
 class DistributedOptimizer(Optimizer):
@@ -90,6 +90,9 @@ class DistributedOptimizer(Optimizer):
         loss = self.optimizer.step(averaged_closure) if closure else self.optimizer.step()
         replica.averaged[...] = False
         return loss
+
+    def initial_state(self, param: Tensor, group: Settings) -> State:
+        return self.optimizer.initial_state(param, group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.optimizer.zero_grad(set_to_none)

@@ -26,19 +26,27 @@ def write_once(path: Any, write: Callable[[], None]) -> None:
     begun, ended = ((stage, os.path.abspath(path), job.mailbox.rounds) for stage in ("begun", "ended"))
     if job.rank == 0:
         _announce(job, begun)
-        written = False
+        stamp = None
         try:
             write()
-            written = True
+            stamp = _stamp(path)
         finally:
-            _announce(job, ended, written)
-    elif not (
-        _hears(job, begun, PATIENCE_S)
-        and job.mailbox.take(0, begun, "news of a file")
-        and job.mailbox.take(0, ended, "news of a file").note
-    ):
-        write()
-    return None
+            _announce(job, ended, stamp)
+        return None
+    if _hears(job, begun, PATIENCE_S):
+        *_, stamp = (job.mailbox.take(0, label, "news of a file").note for label in (begun, ended))
+        # On another machine, the same path may lead to a disk of its own.
+        if stamp and (job.is_beside_rank_0 or stamp == _stamp(path)):
+            return None
+    return write()
+
+
+def _stamp(path: Any) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def is_left_to_rank_0(*series: Hashable) -> bool:

@@ -315,8 +315,8 @@ def ranks_start_from_the_state_of_rank_0():
     assert_same_everywhere([*model.parameters(), *state.values()])
 
 
-def leaves(count, dtype=tl.float64, **options):
-    ws = [tl.ones(2, dtype, requires_grad=True) for _ in range(count)]
+def leaves(count, dtype=tl.float64, size=2, **options):
+    ws = [tl.ones(size, dtype, requires_grad=True) for _ in range(count)]
     return ws, dist.DistributedOptimizer(tl.optim.SGD(ws, lr=1.0), **options)
 
 
@@ -335,8 +335,8 @@ def a_parameter_that_some_ranks_do_not_use_counts_for_zero_there():
 @check(2)
 def a_nan_that_masks_remove_on_one_rank_reaches_no_other():
     for wrap in [eager, tl.jit(strict=True)]:
-        (a, b, c), optimizer = leaves(3, bucket_bytes=1)
-        run = wrap(lambda x: (a * x * x + tl.where(x > 0, b * tl.log(x), 0) + c * x).sum().backward())
+        (a, b, c), optimizer = leaves(3, size=1 << 15, bucket_bytes=1)  # Large enough for backward to free as it goes.
+        run = wrap(lambda x: (a * a * x * x / 2 + tl.where(x > 0, b * tl.log(x), 0) + c * c * x / 2).sum().backward())
         for x in [np.e, -1.0, np.e]:
             optimizer.zero_grad()
             with np.errstate(invalid="ignore"):
@@ -365,6 +365,27 @@ def step_averages_gradients_that_backward_did_not():
     w.grad = tl.full(2, 2.0 * RANK)
     optimizer.step()
     assert w.tolist() == [0, 0]
+
+
+@check(2)
+def a_function_that_was_compiled_before_the_optimizer_was_wrapped_averages():
+    w = tl.ones(1, requires_grad=True)
+    run, optimizer = tl.jit(lambda: (w * RANK).sum().backward(), strict=True), tl.optim.SGD([w])
+    run()
+    optimizer.zero_grad()
+    optimizer = dist.DistributedOptimizer(optimizer)
+    run()
+    assert w.grad == 0.5
+
+
+@check(2)
+def a_schedule_may_turn_on_momentum_before_a_compiled_step():
+    (w,), optimizer = leaves(1)
+    scheduler = tl.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 10)
+    step = tl.jit(lambda: ((w * RANK).sum().backward(), optimizer.step()), strict=True)
+    step()
+    scheduler.step()
+    assert optimizer.state[w]["momentum_buffer"].tolist() == [0.5, 0.5]
 
 
 @check(2)
@@ -449,6 +470,10 @@ def rank_0_writes_what_all_save_and_no_other_file_is_lost():
     for _ in range(2):
         tl.save({"rank": RANK}, FOLDER / "all")
         assert tl.load(FOLDER / "all") == {"rank": 0}
+    with mock.patch.object(job(), "is_beside_rank_0", False), mock.patch.object(writing, "_stamp", lambda _: [RANK]):
+        tl.save(FOLDER / "local", [RANK])
+    dist.barrier()
+    assert tl.load(FOLDER / "local.npy") == 1  # A rank that cannot see the file of rank 0 writes its own.
     writer = tl.summary.SummaryWriter(FOLDER / "log")
     writer.add_scalar("loss", RANK)
     dist.barrier()

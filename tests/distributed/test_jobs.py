@@ -77,6 +77,13 @@ def test_a_launcher_that_mpi_does_not_know_is_an_error():
     assert status != 0 and "4 processes were started, but MPI sees each alone" in output
 
 
+def test_a_missing_extra_gives_the_install_command():
+    status, output = launch(
+        None, "-c", "import sys, tensorlite as tl; sys.modules['mpi4py'] = None; tl.distributed.rank()"
+    )
+    assert status != 0 and 'ImportError: tl.distributed needs mpi4py and an MPI: pip install ".[distributed]"' in output
+
+
 def test_the_example_learns_the_digits(tmp_path):
     status, output = launch(2, ROOT / "examples" / "data_parallel.py", "--checkpoint", tmp_path / "run")
     assert status == 0 and float(re.fullmatch(r"test accuracy ([\d.]+)% on 2 ranks\n", output)[1]) >= 95

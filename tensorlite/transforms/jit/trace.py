@@ -36,7 +36,8 @@ def signature_of(value: Value) -> tuple[Any, ...]:
     data, node = value.data, value.node
     hooked = node is not None and type(node.owner) is Hooks and bool(node.owner.functions)
     is_leaf = node and node.parents == () and node.owner is not None
-    return data.shape, data.strides, data.dtype, value.device, hooked, is_leaf
+    replica = node and node.params.get("replica")  # Backward averages such a leaf's gradient with other ranks.
+    return data.shape, data.strides, data.dtype, value.device, hooked, replica, is_leaf
 
 
 def _is_dense(layout: Layout | None) -> bool:
