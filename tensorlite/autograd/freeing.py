@@ -17,14 +17,16 @@ from tensorlite.core.primitive import Support
 from tensorlite.core.tape import Node
 from tensorlite.core.value import Value
 
-LARGE = 1 << 14
+LARGE = 1 << 16
 """Only a node whose cotangent has this many elements stops to free anything."""
 _ENTRY = 1 << 10  # Looking at one waiting node takes about as long as checking this many elements.
 
 
 def free_before(run: Pass, node: Any, waiting: dict[Node, Any], found: dict[Node, Any]) -> bool:
     """Make a landmark at `node`, if what that frees is worth the check. Return False if it finds a NaN."""
-    run.held += sum(_size(each.saved) for each in run.visited[run.counted :] if _does_arithmetic(each))
+    for each in filter(_does_arithmetic, run.visited[run.counted :]):
+        for array in each.saved or ():
+            run.held += _size(array) if type(array) is tuple else getattr(array, "size", 0)
     run.counted = len(run.visited)
     if 2 * run.held >= max(_ENTRY * (len(waiting) + len(found)), run.price):
         known = {**run.landmark.waiting, **run.landmark.found} if run.landmark else {}

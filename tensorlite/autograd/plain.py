@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.freeing import LARGE, free_before
+from tensorlite.autograd.fusing import FUSED, PRODUCTS, fused_shares
 from tensorlite.autograd.looking import any_nan
-from tensorlite.autograd.steps import SPARING, Pass, conjugated
+from tensorlite.autograd.steps import SPARING, Pass, conjugated, edges_of
 from tensorlite.autograd.sums import add, dense, fit
 from tensorlite.core.cotangents import Terms
 from tensorlite.core.effects import Effect
@@ -33,6 +34,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
     everywhere, ordinary = within is None, not (on_values or run.on_batches)
     following: Any = None  # The node made just before this one needs no turn in the heap.
     carried = None
+    edges: Any
     adjacent = 1 if run.hear is None else None  # Whoever hears may have ranked leaves between the two.
     while following is not None or heap:
         if following is None:
@@ -40,7 +42,8 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
             g = pending.pop(node)
         else:
             node, g, following = following, carried, None
-        if frees and g.size >= LARGE and node.derivative is not None and (everywhere or node not in targets):
+        size = g.size
+        if frees and size >= LARGE and node.derivative is not None and (everywhere or node not in targets):
             pending[node] = g
             if not free_before(run, node, pending, found):
                 return None
@@ -64,7 +67,10 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
         if not everywhere and within.isdisjoint(parents):
             continue  # A target whose own history is not asked for, and so must not be used up.
         saved = run.saved_values(node) if on_values else node.saved
-        if derivative.is_plain and type(g) not in SPARING:
+        may_fuse = ordinary and (size >= FUSED or not size or derivative.primitive in PRODUCTS)
+        if may_fuse and (shares := fused_shares(run, node, g)):
+            g, owned, edges = shares, False, edges_of(shares)
+        elif derivative.is_plain and type(g) not in SPARING:
             owned, edges = False, derivative.edges
         else:
             if run.selected and type(derivative.primitive) is Effect and not derivative.primitive.multiple:

@@ -133,11 +133,16 @@ class Pass:
             shares = derivative.edges[0][1](xp, listed(g, node), saved, node, wanted, None) if any(wanted) else ()
             if type(derivative.primitive) is Effect:
                 self.acted[node] = shares
-        return shares, False, [(at, _part) for at, share in enumerate(shares) if share is not None and wanted[at]]
+        return shares, False, edges_of([share if flag else None for share, flag in zip(shares, wanted, strict=False)])
 
 
 def listed(g: Any, node: Node) -> Any:
     return [g.get(result) for result in range(node.shape[0])] if type(g) is Several else g
+
+
+def edges_of(shares: Sequence[Any]) -> list[tuple[int, Any]]:
+    """Return the edges that hand on cotangents which are worked out already."""
+    return [(at, _part) for at, share in enumerate(shares) if share is not None]
 
 
 def _part(xp: Any, shares: Sequence[Any], saved: Any, node: Node, position: int, owned: bool) -> Any:

@@ -114,7 +114,12 @@ class _Phase(NamedTuple):
 
 
 def _phases(window: Window, axis: int, extent: int, positions: int) -> list[_Phase]:
-    size, stride, (before, _), dilation = (each[axis] for each in window)
+    size, stride, before, dilation = (
+        window.size[axis],
+        window.stride[axis],
+        window.padding[axis][0],
+        window.dilation[axis],
+    )
     phases, common = [], math.gcd(stride, dilation)
     for first in range(min(stride, extent)):
         if taps := [tap for tap in range(size) if (first + before - tap * dilation) % stride == 0]:

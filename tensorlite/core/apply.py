@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorlite.core.device import Device
+from tensorlite.core.device import LARGE, Device
 from tensorlite.core.device import device as default_device
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import TraceError, name_operation
@@ -43,6 +43,8 @@ def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
     try:
         if recorder is not None:
             result = recorder.record(primitive, operands, arrays, params, device, mode.taping)
+        elif tracked and mode.taping and (data := _shortcut(primitive, arrays, params, device)) is not None:
+            result = wrap(primitive, operands, data, params, device)
         elif primitive.plain:
             result = Value(device.kernels[primitive](*arrays, **params), device)
         else:
@@ -58,6 +60,10 @@ def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
     if tracked and mode.taping and primitive.derivatives is not None:
         _tape(primitive, operands, arrays, params, result, recorder is not None)
     return result
+
+
+def _shortcut(primitive: Primitive, arrays: list[Any], params: dict[str, Any], device: Device) -> Any:
+    return device.shortcut(primitive, arrays, params) if getattr(arrays[0], "size", 0) >= LARGE else None
 
 
 def wrap(primitive: Primitive, operands: Sequence[Any], data: Any, params: dict[str, Any], device: Device) -> Any:

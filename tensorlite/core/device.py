@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Kernel = Callable[..., Any]
 
+LARGE = 1 << 12
+"""With fewer elements than this, an operation is not worth asking for a `shortcut`."""
+
 
 class Executable(Protocol):
     """A compiled program."""
@@ -86,6 +89,14 @@ class Device(ABC):
         each to the input that shares that memory, if one does.
         """
         raise NotImplementedError(f"{self} cannot compile")
+
+    def fuse(self, program: Program, state: Mapping[int, int | None]) -> Executable | None:
+        """Compile a few operations for eager code, if that beats their own kernels, to hold no memory of its own."""
+        return None
+
+    def shortcut(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        """Return the result of a large operation on the tape by a quicker way than its kernel, or None."""
+        return None
 
     def size_of(self, array: Any) -> int:
         """Return the bytes of this device's memory that an array takes."""

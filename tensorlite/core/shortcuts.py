@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorlite.core.apply import apply, keepable
+from tensorlite.core.device import LARGE
 from tensorlite.core.modes import current
 from tensorlite.core.tape import Node, next_rank
 from tensorlite.core.value import Value
@@ -23,8 +24,10 @@ def apply_unary(primitive: Any, x: Value, params: dict[str, Any] = _NO_PARAMS) -
     if mode.recorder is not None:
         return apply(primitive, x, **params)
     try:
-        kernel = device.kernels[primitive]
-        data = kernel(x.data, **params) if params else kernel(x.data)
+        large = parent is not None and x.data.size >= LARGE and mode.taping
+        if not large or (data := device.shortcut(primitive, (x.data,), params)) is None:
+            kernel = device.kernels[primitive]
+            data = kernel(x.data, **params) if params else kernel(x.data)
     except _MISTAKES:
         data = None
     if data is None:
@@ -52,7 +55,7 @@ def apply_unary(primitive: Any, x: Value, params: dict[str, Any] = _NO_PARAMS) -
 
 def apply_binary(primitive: Any, x: Any, y: Any) -> Value:
     """Apply to two Values, or to one and a Python number."""
-    mode = current()
+    mode, large = current(), False
     if type(x) is not Value:
         a, left = x, None
         b, right, device = y.data, y.node, y.device
@@ -67,10 +70,12 @@ def apply_binary(primitive: Any, x: Any, y: Any) -> Value:
         volatile = x.memory or y.memory
         if y.device is not device:
             return apply(primitive, x, y)
+        large = (left is not None or right is not None) and mode.recorder is None and a.size + b.size >= LARGE
     if mode.recorder is not None:
         return apply(primitive, x, y)
     try:
-        data = device.kernels[primitive](a, b)
+        if not (large and mode.taping) or (data := device.shortcut(primitive, (a, b), _NO_PARAMS)) is None:
+            data = device.kernels[primitive](a, b)
     except _MISTAKES:
         data = None
     if data is None:

@@ -18,7 +18,7 @@ from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
-from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
+from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap_array
 from tensorlite.ops.creation import as_shape, as_tensor, as_tensors, copy, on_host
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims, ravel, reshape
@@ -156,7 +156,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Tensor:
     for by, each in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
         size = a.shape[each]
         if by := (int(by) if type(size) is Size else int(by) % (size or 1)):
-            result = concatenate([result[along(each, slice(-by, None))], result[along(each, slice(-by))]], each)
+            result = wrap_array(apply_unary(shapes.roll, value_of(result), {"shift": by, "axis": int(each)}))
     return copy(a) if result is a else result
 
 

@@ -85,11 +85,14 @@ class Group(MutableMapping[str, Any]):
     def for_rules(self) -> dict[str, Any]:
         """Return the entries as update rules get them: while recording, those that change are Tensors."""
         if current().recorder is None:
-            return dict(self)
+            return self._entries | {name: self[name] for name in self.changing()}
         for name, entry in self._entries.items():
             if type(entry) is _Dial and entry.device is not self._device():
                 self._entries[name] = _dial(self[name], self._device())
         return dict(self._entries)
+
+    def changing(self) -> list[str]:
+        return [name for name, entry in self._entries.items() if type(entry) is _Dial]
 
     def _device(self) -> Device | None:
         return next((param.device for param in self._entries.get("params", ())), None)

@@ -5,21 +5,30 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
-from tensorlite.core.modes import TAPED, no_grad
+from tensorlite.core.modes import TAPED, current, no_grad
 from tensorlite.core.nests import map_leaves
 from tensorlite.core.tape import can_flow
+from tensorlite.core.watching import watching
 from tensorlite.handle.memory import is_leaf, is_scalar, value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.creation import array, zeros
+from tensorlite.optim.fusing import FusedRule
 from tensorlite.optim.groups import Group
 
 Settings = Mapping[str, Any]
 State = dict[str, Any]
+F = TypeVar("F", bound=Callable[..., None])
+
+
+def pure(update: F) -> F:
+    """Declare that a rule depends on its arguments alone, so that eager steps may record it once and fuse it."""
+    vars(update)["is_pure"] = True
+    return update
 
 
 class Optimizer:
@@ -105,14 +114,18 @@ class Optimizer:
                 params = [param for param in settings["params"] if param.grad is not None]
                 states = [self._state(param, settings) for param in params]
                 _count_step([state for state in states if "step" in state])
+                update = self._updater(group, settings)
                 for param, state in zip(params, states, strict=True):
-                    for part, grad, held in self._pieces(param, state):
-                        self.update(part, -grad if settings.get("maximize") else grad, held, settings)
+                    update(param, param.grad, state)
         return loss
 
-    def _pieces(self, param: Tensor, state: State) -> Iterable[tuple[Tensor, Tensor, State]]:
-        """Return the parts of a parameter to update one after another, each with its gradient and its state."""
-        return [(param, param.grad, state)]
+    def _updater(self, group: Group, settings: Settings) -> Callable[[Tensor, Any, State], None]:
+        def rule(param: Tensor, grad: Tensor, state: State, settings: Settings) -> None:
+            self.update(param, -grad if settings.get("maximize") else grad, state, settings)
+
+        if current().recorder is not None or watching() or not getattr(self.update, "is_pure", False):
+            return lambda param, grad, state: rule(param, grad, state, settings)
+        return FusedRule(rule, type(self), {name: settings[name] for name in self.defaults}, group.changing())
 
     def _state(self, param: Tensor, group: Settings) -> State:
         """Return a parameter's state, which follows it when it is unfrozen, moved or cast."""

@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from tensorlite.core.modes import current
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.creation import full_like, zeros, zeros_like
 from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.selection import where
-from tensorlite.optim.optimizer import Optimizer, Settings, State
-
-_BLOCK = 1 << 17
-
-F = TypeVar("F", bound=Callable[..., None])
-
-
-def _elementwise(update: F) -> F:
-    """Declare that a rule treats each element by itself. A subclass that replaces it gets whole parameters."""
-    vars(update)["elementwise"] = True
-    return update
+from tensorlite.optim.optimizer import Optimizer, Settings, State, pure
 
 
 def _like(param: Tensor, number: Any) -> Any:
@@ -46,22 +36,7 @@ def _average_square(square: Tensor, grad: Tensor, keep: Any) -> None:
     square += _like(square, 1 - keep) * (grad * grad)
 
 
-class _Blockwise(Optimizer):
-    """An optimizer that gives an `_elementwise` rule a part of a parameter at a time."""
-
-    def _pieces(self, param: Tensor, state: State) -> Iterable[tuple[Tensor, Tensor, State]]:
-        """Cut a large parameter into blocks of rows, whose temporaries stay in the cache. A compiled step has none."""
-        large = current().recorder is None and param.size > 2 * _BLOCK and param.device == "cpu"
-        if not (large and getattr(self.update, "elementwise", False)):
-            yield param, param.grad, state
-            return
-        count = max(1, _BLOCK * len(param) // param.size)
-        for start in range(0, len(param), count):
-            rows = slice(start, start + count)
-            yield param[rows], param.grad[rows], {name: x if name == "step" else x[rows] for name, x in state.items()}
-
-
-class SGD(_Blockwise):
+class SGD(Optimizer):
     """Gradient descent, with optional momentum and weight decay."""
 
     def __init__(
@@ -86,7 +61,7 @@ class SGD(_Blockwise):
     def initial_state(self, param: Tensor, group: Settings) -> State:
         return _zeros(param, "momentum_buffer") if group["momentum"] else {}
 
-    @_elementwise
+    @pure
     def update(self, param: Tensor, grad: Tensor, state: State, group: Settings) -> None:
         grad = _with_decay(param, grad, group)
         if group["momentum"]:
@@ -99,10 +74,10 @@ class SGD(_Blockwise):
         param -= _like(param, group["lr"]) * grad
 
 
-class _Adaptive(_Blockwise):
+class _Adaptive(Optimizer):
     """A rule that scales each coordinate by its own history. A complex number has two coordinates."""
 
-    @_elementwise
+    @pure
     def update(self, param: Tensor, grad: Tensor, state: State, group: Settings) -> None:
         if param.dtype.kind != "c":
             return self._update_real(param, grad, state, group)

@@ -133,7 +133,8 @@ logaddexp = ufunc(np.logaddexp, _share, lambda xp, g, x, y: _share(xp, g, y, x))
 
 
 def _sigmoid(xp: Any, x: Any) -> Any:
-    return xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.absolute(x)))  # Neither power can overflow.
+    power = xp.exp(xp.minimum(x, 11 if x.dtype.itemsize == 2 else 50))  # There it rounds to 1, short of overflow.
+    return power / (1 + power)
 
 
 sigmoid = pointwise(

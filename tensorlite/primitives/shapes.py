@@ -196,6 +196,23 @@ concatenate = Primitive(
 """Joins arrays of one dtype. `edges` holds the position where each starts, and then the total."""
 
 
+def _rolled(xp: Any, x: Any, *, shift: int, axis: int) -> Any:
+    parts = [xp.subscript(x, index=(*(slice(None),) * axis, part)) for part in (slice(-shift, None), slice(-shift))]
+    return xp.concatenate(*parts, axis=axis, edges=(0, parts[0].shape[axis], x.shape[axis]))
+
+
+roll: Primitive = Primitive(
+    "roll",
+    "x",
+    infer=lambda x, shift, axis: Spec(x.shape, x.dtype),
+    vjp=[lambda xp, g, *, shift, axis: xp.roll(g, shift=-shift, axis=axis)],
+    batch=lambda size, batched, x, shift, axis: roll(x, shift=shift, axis=axis + 1),
+    decompose=_rolled,
+    support=Support.MOVES,
+)
+"""Its `shift` is not 0, and is shorter than the axis. As a primitive, its derivative is one roll and not two writes."""
+
+
 def join(parts: Sequence[Any], axis: int) -> Any:
     """Concatenate Values of one dtype."""
     lengths = [shape[axis] if axis < len(shape) else 0 for shape in map(shape_of, parts)]

@@ -5,10 +5,68 @@ import pytest
 import scipy.special
 
 import tensorlite as tl
+from tensorlite.devices.cpu import llvm
 from tests.rig.oracles import assert_same
 
+F = tl.nn.functional
+PROGRAMS = {
+    "pairs": (lambda x: tl.exp(-((x[:, None] - x) ** 2).sum(-1)) / 3.5, [(301, 3)]),
+    "broadcasts": (lambda x, m, s: tl.tanh((x[:, None] - m) * s).max(-1), [(2001, 5), (7, 5), (5,)]),
+    "columns first": (lambda x, y: tl.sqrt(abs(x.T * y.T) + 1).sum(0), [(601, 457), (601, 457)]),
+    "layers": (
+        lambda x, w, b: F.log_softmax(F.layer_norm(F.gelu(x @ w + b), (131,))),
+        [(3, 67, 45), (45, 131), (131,)],
+    ),
+    "selections": (lambda x, y: tl.where(x > y, F.relu(x), 0) + tl.maximum(x, y) ** 1.0, [(301, 233), (233,)]),
+    "images": (lambda x, w: F.max_pool2d(F.conv2d(x, w, None, 2, 1), 3, 2), [(5, 6, 47, 43), (19, 6, 3, 3)]),
+    "attention": (lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), [(3, 171, 9)] * 3),
+    "factors": (
+        lambda x, b: tl.scipy.linalg.solve_triangular(tl.linalg.cholesky(x @ x.T + 99 * tl.eye(131)), b, lower=True),
+        [(131, 131), (131, 2)],
+    ),
+}
 
-def test_a_formula_in_blocks_gives_the_same_values():
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_native_kernels_give_the_values_and_gradients_of_numpys(name, monkeypatch):
+    function, shapes = PROGRAMS[name]
+    arrays = [np.random.default_rng(seed).normal(size=shape) for seed, shape in enumerate(shapes)]
+    both = tl.value_and_grad(lambda *xs: (tl.sin(y := function(*xs)).sum(), y), range(len(arrays)), has_aux=True)
+    loads = []
+    monkeypatch.setattr(llvm, "load_steps", lambda steps, load=llvm.load_steps: loads.append(steps) or load(steps))
+    native = both(*arrays)
+    monkeypatch.setattr("tensorlite.graph.formulas.fused", lambda *arguments: None)
+    assert loads
+    assert_same(native, both(*arrays), 2000)
+
+
+def test_without_gradients_large_arrays_get_numpys_bits():
+    x = np.random.default_rng(0).normal(size=(600, 500))
+    t = tl.tensor(x)
+    assert_same([tl.exp(t), t @ t.T, t.sum(), t - t[0]], [np.exp(x), x @ x.T, x.sum(), x - x[0]])
+
+
+def test_a_native_result_is_laid_out_and_warns_as_numpys():
+    x = np.asfortranarray(np.ones((600, 500)))
+    assert tl.log(tl.tensor(x, requires_grad=True)).strides == np.log(x).strides
+    x[7, 7] = 0
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        tl.log(tl.tensor(x, requires_grad=True))
+    with pytest.raises(ValueError, match="broadcast"):
+        tl.tensor(x, requires_grad=True) + tl.ones((500, 600))
+
+
+def test_another_size_uses_the_same_code(monkeypatch):
+    def run(rows):
+        x, w = tl.ones((rows, 160), requires_grad=True), tl.ones((160, 96), requires_grad=True)
+        F.gelu(x @ w).sum().backward()
+
+    run(24 * 47)
+    monkeypatch.setattr(llvm, "load", None)
+    run(24 * 53)
+
+
+def test_a_fused_formula_gives_the_same_values():
     x = np.linspace(-40, 40, 3 * 33_333).reshape(3, -1)
     assert_same(tl.nn.functional.gelu(x), x * scipy.special.ndtr(x), 4)
 

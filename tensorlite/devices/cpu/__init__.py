@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,13 @@ import numpy as np
 from tensorlite.core.device import Device, Executable, Kernel
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Program
+from tensorlite.core.watching import watching
+from tensorlite.devices.cpu import heavy
 from tensorlite.primitives.kernels import array_kernels
 
-_BLOCK = 1 << 14
+# The C library keeps freed memory for reuse only up to the size of the largest block that it has seen freed. Without
+# this one, which is never touched, each training step would give its arrays back and fault their pages in again.
+np.empty(31 << 20, np.uint8)
 
 
 def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
@@ -22,28 +26,15 @@ def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(x, shape)
 
 
-def _in_blocks(formula: Kernel) -> Kernel:
-    """Run a formula of several steps on one block after another, so that its temporaries stay in the cache."""
-
-    def kernel(x: Any, **params: Any) -> Any:
-        if x.size <= 2 * _BLOCK or not x.flags.c_contiguous:
-            return formula(x, **params)
-        flat = x.reshape(-1)
-        result = np.empty(x.size, formula(flat[:0], **params).dtype)
-        for start in range(0, x.size, _BLOCK):
-            result[start : start + _BLOCK] = formula(flat[start : start + _BLOCK], **params)
-        return result.reshape(x.shape)
-
-    return kernel
-
-
 class CPU(Device):
     def __init__(self) -> None:
         super().__init__("cpu", {**array_kernels(np, np.asarray), "broadcast": _broadcast}, np)
 
     def register(self, primitive: Primitive, kernel: Kernel) -> None:
-        composed = primitive.pointwise and primitive.decompose and not primitive.kernel and primitive.operands == ["x"]
-        super().register(primitive, _in_blocks(kernel) if composed else kernel)
+        super().register(primitive, heavy.with_native_path(self, primitive, kernel))
+
+    def shortcut(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        return None if watching() else heavy.on_the_tape(self, primitive, operands, params)
 
     def from_host(self, array: np.ndarray) -> Any:
         return array
@@ -54,9 +45,14 @@ class CPU(Device):
     empty: Any = staticmethod(np.empty)
 
     def compile(self, program: Program, state: Mapping[int, int | None]) -> Executable:
-        from tensorlite.devices.cpu.executable import NativeProgram  # LLVM loads only when it is needed.
+        from tensorlite.devices.cpu.executable import whole_program  # LLVM loads only when it is needed.
 
-        return NativeProgram(program, state, self)
+        return whole_program(program, state, self)
+
+    def fuse(self, program: Program, state: Mapping[int, int | None]) -> Executable | None:
+        from tensorlite.devices.cpu.executable import small_program
+
+        return small_program(program, state, self)
 
 
 _DEVICES: list[Device] = [CPU()]

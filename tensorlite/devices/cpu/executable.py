@@ -28,22 +28,41 @@ Stage = Callable[[tuple[Any, ...]], Any]
 _EMITTERS: dict[type, Any] = {Nest: emit_nest, Product: emit_product, Substitution: emit_substitution}
 
 
-class NativeProgram:
-    """Native steps that follow each other are one call. The bases are the arena, the call's arrays and constants."""
+def _steps(program: Program, state: Mapping[int, int | None]) -> list[Any]:
+    target, steps = llvm.host(), list[Any]()
+    for step in pack_shared(schedule(program, state, scalars.supports), target):
+        if isinstance(step, Kernel):
+            steps += arrange(step, target.vector_bytes)
+        elif isinstance(step, LibraryCall) or step.writes[0].buffer.size:
+            steps.append(step)
+    return steps
 
-    def __init__(
-        self, program: Program, state: Mapping[int, int | None], device: Device, general: bool = False
-    ) -> None:
+
+def whole_program(program: Program, state: Mapping[int, int | None], device: Device) -> NativeProgram:
+    return NativeProgram(_steps(program, state), len(program.inputs) + len(program.outputs), device, False)
+
+
+def small_program(program: Program, state: Mapping[int, int | None], device: Device) -> NativeProgram | None:
+    steps = _steps(program, state)
+    if any(isinstance(step, LibraryCall) for step in steps):
+        return None
+    return NativeProgram(steps, len(program.inputs) + len(program.outputs), device, True)
+
+
+class NativeProgram:
+    """Native steps that follow each other are one call. The bases are the arena, the call's arrays and constants.
+
+    Eager code has many programs, which are `general`: they share their code between shapes, and each call brings the
+    memory for the arena's buffers as one more array.
+    """
+
+    def __init__(self, steps: list[Any], array_count: int, device: Device, general: bool) -> None:
         target = llvm.host()
         self.device = device
-        self.steps: list[Any] = []
-        for step in pack_shared(schedule(program, state, scalars.supports), target):
-            if isinstance(step, Kernel):
-                self.steps += arrange(step, target.vector_bytes)
-            elif isinstance(step, LibraryCall) or step.writes[0].buffer.size:
-                self.steps.append(step)
-        self.arena_bytes = memory.plan(self.steps, reserved=memory.ALIGNMENT)  # The first byte reports failure.
-        self.array_count = len(program.inputs) + len(program.outputs)
+        self.steps = steps
+        self.arena_bytes = memory.plan(steps, reserved=memory.ALIGNMENT)  # The first byte reports failure.
+        self.borrows = general and self.arena_bytes > memory.ALIGNMENT
+        self.array_count = array_count + self.borrows
         buffers = dict.fromkeys(access.buffer for step in self.steps for access in step.reads)
         constants = [buffer for buffer in buffers if buffer.constant is not None]
         self.constants = {buffer: slot for slot, buffer in enumerate(constants, 1 + self.array_count)}
@@ -62,6 +81,8 @@ class NativeProgram:
         self._idle: list[tuple[list[Stage], Any]] = []
 
     def __call__(self, arrays: tuple[Any, ...]) -> bool:
+        if self.borrows:
+            arrays = *arrays, np.empty(self.arena_bytes, np.uint8)
         # Each call in progress has an arena to itself, so threads need no lock.
         try:
             workspace = self._idle.pop()
@@ -97,11 +118,13 @@ class NativeProgram:
         offset = access.layout.offset * buffer.dtype.itemsize
         if buffer.slot is not None:
             return 1 + buffer.slot, offset
-        return (0, buffer.start + offset) if buffer.in_arena else (self.constants[buffer], offset)
+        if buffer.in_arena:
+            return self.array_count if self.borrows else 0, buffer.start + offset
+        return self.constants[buffer], offset
 
     def _workspace(self) -> tuple[list[Stage], Any]:
         """Return the stages for a new arena, and the memory whose addresses they hold."""
-        block = np.zeros(self.arena_bytes + memory.ALIGNMENT, np.uint8)
+        block = np.zeros((1 if self.borrows else self.arena_bytes) + memory.ALIGNMENT, np.uint8)
         arena = block[-block.ctypes.data % memory.ALIGNMENT :]
         constants = [buffer.constant.ctypes.data for buffer in self.constants]
         bases = np.array([arena.ctypes.data, *[0] * self.array_count, *constants], np.uint64)

@@ -35,7 +35,7 @@ class Function:
     def __init__(self, arrays: int = 0, general: bool = False) -> None:
         self.arrays = arrays
         self.general = general
-        self.numbers: dict[int, Lanes] = {}
+        self.numbers: list[int] = []
         self.entry: list[str] = []
         self.lines: list[str] = []
         self.declarations: set[str] = set()
@@ -66,14 +66,10 @@ class Function:
         """Return a size or a stride."""
         if not self.general or size in (0, 1):
             return size
-        if size not in self.numbers:
-            name, place = f"%{self._name()}", 2 * self.arrays + len(self.numbers)
-            self.entry += [
-                f"{name}at = getelementptr i64, ptr %arguments, i64 {place}",
-                f"{name} = load i64, ptr {name}at",
-            ]
-            self.numbers[size] = Lanes(self, name, I64)
-        return self.numbers[size]
+        name, place = f"%{self._name()}", 2 * self.arrays + len(self.numbers)
+        self.entry += [f"{name}at = getelementptr i64, ptr %arguments, i64 {place}", f"{name} = load i64, ptr {name}at"]
+        self.numbers.append(size)
+        return Lanes(self, name, I64)
 
     def index(self, number: Index) -> Lanes:
         return number if isinstance(number, Lanes) else self.constant(number)
@@ -284,8 +280,9 @@ class Pointer:
 
     def store(self, value: Lanes, lanes: int = 1, stride: int = 1) -> None:
         if lanes > 1 and stride != 1:
+            step = self.function.number(stride)
             for lane in range(lanes):
-                (self + lane * self.function.number(stride)).store(value.lane(lane))
+                (self + lane * step).store(value.lane(lane))
             return
         value = value.convert("zext", np.uint8) if self.dtype.kind == "b" else value
         self.function.lines.append(f"store {value.spread(lanes).typed}, ptr {self.text}, align 1")

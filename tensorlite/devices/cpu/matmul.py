@@ -42,6 +42,7 @@ class _Writer:
         self.function = function = Function(len(self.arguments), general)
         self.pointers = {access: function.argument(at, access.buffer.dtype) for at, access in enumerate(self.arguments)}
         self.layouts = [product.left or product.operands[0].layout, product.operands[1].layout, product.result.layout]
+        self.strides = [list(map(function.number, layout.strides)) for layout in self.layouts]
         self.tables = [self.pointers[access] for access in product.operands[2:]]
         self.dtype = product.result.buffer.dtype
         *self.stack, self.rows, self.inner = self.layouts[0].shape
@@ -55,7 +56,7 @@ class _Writer:
             group, rest = unit % groups, unit // groups
             first_row = rest % function.number(blocks) * function.number(plan.block)
             rows = first_row, _least(first_row + function.number(plan.block), function.number(self.rows))
-            matrix, indices = rest // function.number(blocks), []
+            matrix, indices = rest // function.number(blocks), list[Lanes]()
             for size in map(function.number, reversed(self.stack)):
                 indices.insert(0, matrix % size)
                 matrix //= size
@@ -64,23 +65,20 @@ class _Writer:
             if product.epilogue:
                 self.epilogue(indices, rows, span)
 
-    def strides(self, operand: int) -> list[Index]:
-        return [self.function.number(stride) for stride in self.layouts[operand].strides]
-
     def unit(self, indices: list[Lanes], rows: tuple[Lanes, Lanes], span: tuple[Lanes, Lanes]) -> None:
         """Write one block of rows times some panels, of one matrix in the stack."""
         function, plan = self.function, self.plan
         pointers = [self.pointers[access] for access in (*self.product.operands[:2], self.product.result)]
         for axis, index in enumerate(indices):
-            pointers = [each + index * self.strides(at)[axis] for at, each in enumerate(pointers)]
+            pointers = [each + index * self.strides[at][axis] for at, each in enumerate(pointers)]
         left, right, result = pointers
         whole_panels, last_width = divmod(self.columns, plan.width)
 
         with function.loop(0, function.number(self.inner), function.number(plan.depth)) as start:
             depth = _least(function.number(self.inner) - start, function.number(plan.depth))
-            right += start * self.strides(1)[-2]
+            right += start * self.strides[1][-2]
             if not self.tables:
-                left += start * self.strides(0)[-1]
+                left += start * self.strides[0][-1]
             if plan.packs_left:
                 left = self.pack_left(left, rows, depth)
 
@@ -93,7 +91,7 @@ class _Writer:
                         width,
                     )
                 else:
-                    source = self.pack(right + column * self.strides(1)[-1], depth, width)
+                    source = self.pack(right + column * self.strides[1][-1], depth, width)
                 self.rows_by_panel(left, source, result + column, rows, start, depth, width)
 
             if whole_panels:
@@ -141,7 +139,7 @@ class _Writer:
                 for first in range(0, padded, lanes):
                     span = range(first, first + lanes)
                     square = [
-                        (right + k + at * function.number(across)).load(lanes) if at < width else zeros for at in span
+                        (right + k + at * self.strides[1][-1]).load(lanes) if at < width else zeros for at in span
                     ]
                     for row, vector in enumerate(_transposed(square)):
                         (self.panel + (k + row) * padded + first).store(vector, lanes)
@@ -153,13 +151,16 @@ class _Writer:
     def tiles(self, rows: tuple[Lanes, Lanes], write: Callable[[Index, int], None]) -> None:
         """Call `write` with the first row and the height of each tile in a block."""
         function, height = self.function, self.plan.height
-        are_equal = self.rows % self.plan.block == 0
-        last_height = (self.plan.block if are_equal else self.rows) % height
-        whole = rows[1] - last_height if are_equal else function.number(self.rows - last_height)
-        with function.loop(rows[0], _least(rows[1], whole), height) as row:
+        whole = rows[1] - (rows[1] - rows[0]) % height
+        with function.loop(rows[0], whole, height) as row:
             write(row, height)
-        if last_height:
-            with function.when(rows[1] > whole):
+        rest = rows[1] - whole
+        if function.general:  # Any number of rows is a sum of powers of two.
+            for part in [1 << power for power in range((height - 1).bit_length())]:
+                with function.when((rest & part).differs(0)):
+                    write(whole + (rest & (part - 1)), part)
+        elif last_height := (self.plan.block if self.rows % self.plan.block == 0 else self.rows) % height:
+            with function.when(rest.differs(0)):
                 write(whole, last_height)
 
     def pack_left(self, left: Pointer, rows: tuple[Lanes, Lanes], depth: Lanes) -> Pointer:
@@ -167,7 +168,7 @@ class _Writer:
         function, plan = self.function, self.plan
         packed = function.scratch(self.dtype, _power_of_two((plan.block + plan.height) * plan.depth))
         with function.loop(0, depth) as k:
-            source = left + k * self.strides(0)[-1]
+            source = left + k * self.strides[0][-1]
 
             def copy(row: Index, height: int) -> None:
                 (packed + (row - rows[0]) * depth + k * height).store((source + row).load(height), height)
@@ -188,14 +189,14 @@ class _Writer:
         function, padded = self.function, self.padded(width)
 
         def tile(row: Index, height: int) -> None:
-            down, across = self.strides(0)[-2:]
+            down, across = self.strides[0][-2:]
             if self.tables:
                 sources = [left + (self.tables[0] + row + at).load() for at in range(height)]
             elif self.plan.packs_left:
                 sources, across = [left + (row - rows[0]) * depth + at for at in range(height)], height
             else:
                 sources = [left + row * down + at * down for at in range(height)]
-            targets = [result + (row + at) * self.strides(2)[-2] for at in range(height)]
+            targets = [result + (row + at) * self.strides[2][-2] for at in range(height)]
             totals = [function.variable(function.constant(0, self.dtype).spread(padded)) for _ in targets]
 
             def multiply(count: Index, right: Pointer, column: Index) -> None:

@@ -28,9 +28,9 @@ def emit_substitution(
     def solve(column: Index, lanes: int) -> None:
         result, right, *triangle = pointers
         with function.loop(0, rows) as row:
-            down, across = step.reads[0].layout.strides[-2:]
-            given = right + row * function.number(down) + column * function.number(across)
-            total = function.variable(given.load(lanes, across).spread(lanes))
+            strides = step.reads[0].layout.strides
+            given = right + row * function.number(strides[-2]) + column * function.number(strides[-1])
+            total = function.variable(given.load(lanes, strides[-1]).spread(lanes))
             # The lower triangle of a factorization is the transpose of the rows that are done.
             down, across = (1, width) if factors else map(function.number, step.reads[1].layout.strides[-2:])
             weights = (solved if factors else triangle[0]) + row * down

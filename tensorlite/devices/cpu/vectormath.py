@@ -113,12 +113,15 @@ def _from_exponent(biased: Lanes, like: Lanes) -> Lanes:
 
 def exp(x: Lanes) -> Lanes:
     info = np.finfo(x.dtype)
-    x = _clamp(x, (info.minexp - info.nmant - 2) * math.log(2), (info.maxexp + 1) * math.log(2))
+    # A masked score is -inf, and some processors take a hundred cycles over a product that underflows.
+    vanishes, high = x < (info.minexp - info.nmant - 2) * math.log(2), (info.maxexp + 1) * math.log(2)
+    x = vanishes.select(0, (x > high).select(high, x))
     n, exponent = _nearest(x, 1 / math.log(2), 2 * _bias(x))
     high, low = _LN2[x.dtype.itemsize]
     r = _fma(n, -low, _fma(n, -high, x))
     half = exponent >> 1  # Two factors, because 2**n itself may overflow or be subnormal.
-    return _fma(r, _fma(r, _polynomial(r, _EXPM1), 1), 1) * _from_exponent(half, x) * _from_exponent(exponent - half, x)
+    power = _fma(r, _fma(r, _polynomial(r, _EXPM1), 1), 1) * _from_exponent(half, x)
+    return vanishes.select(0, power * _from_exponent(exponent - half, x))
 
 
 def tanh(x: Lanes) -> Lanes:

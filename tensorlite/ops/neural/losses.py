@@ -7,12 +7,15 @@ import warnings
 import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import same
-from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.core.value import PRIMITIVES as xp
+from tensorlite.handle.memory import value_of
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import ceil, exp, floor, log, log1p, maximum
 from tensorlite.ops.neural.activations import log_softmax, logsigmoid
-from tensorlite.ops.neural.arguments import beside, in_range, shaped, widened
-from tensorlite.ops.selection import take_along_axis, where
+from tensorlite.ops.neural.arguments import beside, in_dtype, in_range, shaped, widened
+from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import moveaxis
 
 
@@ -199,11 +202,24 @@ def _at_labels(
     if weight is not None:
         weight = shaped(weight, scores, scores.shape[-1:], f"{caller}'s weight per class")
         scores = scores * weight
-    target = target.astype(np.intp, copy=False)
-    counted = target != ignored
-    labels = in_range(where(counted, target, 0), scores.shape[-1], f"{caller}'s label")
-    likelihood = take_along_axis(scores, labels[..., None])[..., 0]
-    losses = where(counted, -_smoothed(likelihood, scores, smoothing), 0)
+    # Nearly every training step comes through here, so it calls primitives, which are quicker.
+    values, given = value_of(scores), value_of(in_dtype(target, np.dtype(np.intp)))
+    counted = xp.not_equal(given, ignored)
+    labels = xp.bounded(given * counted, low=0, high=scores.shape[-1] - 1, what=f"{caller}'s label")
+    lines = [xp.iota(labels, size=size) for size in labels.shape]
+    lines[:-1] = [
+        xp.reshape(line, shape=(*line.shape, *(1,) * (len(lines) - at))) for at, line in enumerate(lines[:-1], 1)
+    ]
+    likelihood = xp.gather(values, *lines, labels)
+    if smoothing:
+        likelihood = value_of(_smoothed(wrap(likelihood), scores, smoothing))
+    losses = xp.where(counted, -likelihood, 0)
     if reduction != "mean":
-        return _reduced(losses, reduction)
-    return losses.sum() / (counted if weight is None else where(counted, weight[labels], 0)).sum(dtype=losses.dtype)
+        return _reduced(wrap(losses), reduction)
+    counts = (
+        xp.cast(counted, dtype=losses.dtype)
+        if weight is None
+        else xp.where(counted, xp.gather(value_of(weight), labels), 0)
+    )
+    every = {"axes": tuple(range(losses.ndim)), "keepdims": False}
+    return wrap(apply_unary(xp.sum, losses, every) / apply_unary(xp.sum, counts, every))

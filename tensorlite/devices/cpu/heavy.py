@@ -1,0 +1,141 @@
+"""The eager operations that run as native code, where NumPy would take many passes, one core, or short inner loops.
+
+What NumPy itself has runs natively only on the tape, so a script without gradients gets NumPy's very bits and never
+waits for the compiler. Sizes alone make the rest of the choice, so the same call always gives the same result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.device import Device, Kernel
+from tensorlite.core.layout import Layout
+from tensorlite.core.modes import current
+from tensorlite.core.primitive import Primitive
+
+_PRODUCTS = 1 << 19  # Where OpenBLAS would wake a pool of its own, which then spins against ours.
+_MANY_PASSES = 1 << 14
+_FEW_PASSES = 1 << 16
+_ONE_PASS = 1 << 18
+_INNER_LOOPS = 1 << 13  # NumPy spends some 20 ns on starting each.
+
+Choice = Callable[..., Any]
+"""Takes a kernel's arguments, and says whether native code pays."""
+
+
+def _each(names: str, choice: Choice) -> dict[str, Choice]:
+    return dict.fromkeys(names.split(), choice)
+
+
+def _from(size: int) -> Choice:
+    return lambda x, *others, **params: x.size >= size
+
+
+def _has_many_taps(x: Any, y: Any, *, window: Any, **params: Any) -> Any:
+    return x.size * y.shape[1] * math.prod(window.size) >= _PRODUCTS
+
+
+def _has_many_scores(*operands: Any, **params: Any) -> Any:
+    query, key = operands[-5:-3]
+    return math.prod(query.shape[:-1]) * key.shape[-2] >= _FEW_PASSES
+
+
+def _has_many_products(x: Any, y: Any) -> Any:
+    return max(x.size * y.shape[-1], y.size * x.shape[-2]) >= _PRODUCTS
+
+
+def _has_many_choices(*operands: Any) -> Any:
+    """A number is compiled in, so only those that do not change from step to step will do."""
+    fixed = all(hasattr(x, "shape") or x in (0, 1, -math.inf) for x in operands)
+    return fixed and np.size(operands[0]) >= _MANY_PASSES
+
+
+def _is_slow_in_numpy(*arrays: Any) -> bool:
+    """Say whether one pass over these arrays is long, or is made of many short inner loops."""
+    loops = np.nditer(arrays, ["external_loop", "zerosize_ok"])
+    return loops.itersize >= _ONE_PASS or (loops.itersize > 0 and loops.itersize // len(loops[0]) >= _INNER_LOOPS)
+
+
+def _has_slow_arithmetic(x: Any, y: Any) -> Any:
+    if type(x) is not np.ndarray or type(y) is not np.ndarray:
+        return False
+    return x.size >= _ONE_PASS if x.shape == y.shape else x.size * y.size >= _FEW_PASSES and _is_slow_in_numpy(x, y)
+
+
+def _has_slow_reduction(x: Any, *, axes: tuple[int, ...], keepdims: bool) -> Any:
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return x.size >= 2 * _INNER_LOOPS and _is_slow_in_numpy(x, np.empty(kept, bool))
+
+
+_IMAGES = _each("convolve_images convolve_transposed", _has_many_taps) | _each(
+    "max_pool max_unpool", _from(_MANY_PASSES)
+)
+_LAYERS = {
+    **_IMAGES,
+    **_each("correlate_images", _has_many_taps),
+    **_each("gelu tanh_gelu silu gelu_slope tanh_gelu_slope silu_slope sigmoid", _from(_MANY_PASSES)),
+    **_each("standardize log_softmax", _from(_MANY_PASSES)),
+    **_each("attention attention_gradients", _has_many_scores),
+}
+_WARNING = {
+    **_each("add subtract multiply divide", _has_slow_arithmetic),
+    **_each("exp log tanh erf sin cos", _from(_FEW_PASSES // 2)),
+    **_each("sqrt square", _from(_ONE_PASS)),
+    **_each("sum", _has_slow_reduction),
+}
+"""If one of these gives inf or NaN, NumPy does it again, so that `errstate` has its say."""
+_ON_THE_TAPE = {
+    **_WARNING,
+    **_each("max min", _has_slow_reduction),
+    **_each("cholesky solve_triangular", _from(_MANY_PASSES)),
+    **_each("relu", _from(_FEW_PASSES)),
+    **_each("where", _has_many_choices),
+    **_each("matmul", _has_many_products),
+}
+
+
+def _formula(xp: Any, *operands: Any, primitive: Primitive, **params: Any) -> Any:
+    results = primitive(*operands, **params)
+    results = results if primitive.multiple else (results,)
+    if primitive.name in _WARNING:
+        xp.bounded(xp.cast(xp.isfinite(results[0]), dtype=np.dtype(np.int32)), low=1, high=1, what=None)
+    if primitive.name in _IMAGES:  # They stay as the compiler leaves them, with their channels last in memory.
+        for result in results:
+            result.data.layout = Layout.dense(result.shape, (0, *range(2, result.ndim), 1))
+    return results
+
+
+def _natively(device: Device, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    """Return a primitive's result, or None if NumPy has to work it out."""
+    from tensorlite.graph.formulas import fused  # With the recorder, it is needed only from here on.
+
+    results = fused(device, _formula, operands, {"primitive": primitive, **params})
+    return results and (tuple(results) if primitive.multiple else results[0])
+
+
+def on_the_tape(device: Device, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    pays = _ON_THE_TAPE.get(primitive.name)
+    if (
+        pays is None
+        or not pays(*operands, **params)
+        or (primitive.name in _WARNING and np.geterr()["under"] != "ignore")
+    ):
+        return None
+    return _natively(device, primitive, operands, params)
+
+
+def with_native_path(device: Device, primitive: Primitive, kernel: Kernel) -> Kernel:
+    """Return a layer's kernel, which native code replaces where that pays. A recording is compiled later anyway."""
+    if (pays := _LAYERS.get(primitive.name)) is None:
+        return kernel
+
+    def either(*operands: Any, **params: Any) -> Any:
+        native = pays(*operands, **params) and current().recorder is None
+        result = _natively(device, primitive, operands, params) if native else None
+        return kernel(*operands, **params) if result is None else result
+
+    return either

@@ -1,0 +1,77 @@
+"""Running a few primitives on raw arrays as one compiled program, which is how eager code gets fused kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tensorlite.core.device import Device
+from tensorlite.core.layout import Layout
+from tensorlite.core.program import Var
+from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
+from tensorlite.graph.rewrites import record
+from tensorlite.primitives.shapes import inverse, permute
+
+Formula = Callable[..., Sequence[Any]]
+"""`formula(xp, *operands, **params)` returns several arrays. It must be the same function from call to call."""
+
+
+def signature(array: Any) -> tuple[Any, ...]:
+    """Return all that compiled code assumes of an array."""
+    return array.shape, array.strides, array.dtype
+
+
+def inputs_like(signatures: Sequence[tuple[Any, ...]], device: Device) -> list[Var] | None:
+    """Return a program's inputs for such arrays, or None if compiled code cannot address one."""
+    if any(stride % dtype.itemsize for _, strides, dtype in signatures for stride in strides):
+        return None
+    layouts = [
+        Layout(shape, tuple([each // dtype.itemsize for each in strides])) for shape, strides, dtype in signatures
+    ]
+    specs = [Spec(layout.shape, dtype, layout) for layout, (_, _, dtype) in zip(layouts, signatures, strict=True)]
+    return [Var(spec, device, is_input=True) for spec in specs]
+
+
+def fused(device: Device, formula: Formula, operands: Sequence[Any], params: dict[str, Any]) -> list[Any] | None:
+    """Return a formula's results, or None if it has no code or one of its checks fails.
+
+    The params, and operands that are not arrays, are compiled in.
+    """
+    arrays, kinds = [], list[Any]()
+    for operand in operands:
+        if hasattr(operand, "strides"):
+            arrays.append(np.asarray(operand) if isinstance(operand, np.generic) else operand)
+            kinds.append(signature(operand))
+        else:
+            kinds.append((type(operand), operand))
+    if (built := _build(device, formula, tuple(kinds), tuple(params.items()))) is None:
+        return None
+    executable, outputs = built
+    results = [device.empty(shape, dtype) for shape, dtype, _ in outputs]
+    if not executable((*arrays, *results)):
+        return None
+    return [result.transpose(axes) if axes else result for result, (_, _, axes) in zip(results, outputs, strict=True)]
+
+
+@lru_cache(maxsize=4096)
+def _build(device: Device, formula: Formula, kinds: tuple[Any, ...], params: tuple[Any, ...]) -> Any:
+    inputs = inputs_like([kind for kind in kinds if len(kind) == 3], device)
+    outputs = []
+
+    def in_memory_order(*values: Value) -> list[Value]:
+        """An executable writes C order, so each result is turned to make that the order which NumPy would keep."""
+        given, results = iter(values), []
+        for result in formula(
+            PRIMITIVES, *(next(given) if len(kind) == 3 else kind[1] for kind in kinds), **dict(params)
+        ):
+            layout = layout_of(result)
+            order = tuple(layout.order if all(layout.strides) and not layout.is_contiguous else ())
+            results.append(permute(result, axes=order) if order else result)
+            outputs.append((results[-1].shape, result.dtype, inverse(order)))
+        return results
+
+    executable = inputs and device.fuse(record(in_memory_order, inputs), {})
+    return (executable, outputs) if executable else None
