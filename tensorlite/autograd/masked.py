@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.batches import bare
 from tensorlite.autograd.steps import Pass, listed
 from tensorlite.autograd.sums import add, constant, dense, fit
 from tensorlite.core.cotangents import Several
@@ -21,6 +22,7 @@ from tensorlite.core.modes import current
 from tensorlite.core.primitive import Support
 from tensorlite.core.sizes import broadcast_shapes
 from tensorlite.core.tape import RESULT, Hooks, Node
+from tensorlite.core.value import Value
 from tensorlite.primitives.products import matmul
 
 Start = tuple[Node, Any, Any]
@@ -135,7 +137,10 @@ def _shares(run: Pass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]
             for at in by_rule(None):
                 # A row of the left operand reaches one row of the product, and a column of the right one column.
                 lines = xp.sum(kept[0], axes=(kept[0].ndim - 1 - at,), keepdims=True)
-                share = None if g is None else _product_share(xp, g, kept[0], at, saved, by_rule)
+                if g is None or (run.listener is None and _is_finite(saved[1 - at], node.device)):
+                    share = by_rule(g, saved, at)[at]
+                else:
+                    share = _product_share(xp, g, kept[0], at, saved, by_rule)
                 yield at, share, _as_mask(xp, lines, node.parents[at])
             return
         if type(support) is list and g is not None:
@@ -164,6 +169,12 @@ def _as_mask(xp: Any, counts: Any, parent: Node) -> Any:
     if counts.ndim > len(parent.shape):
         counts = xp.sum(counts, axes=(*range(counts.ndim - len(parent.shape)),), keepdims=False)
     return xp.broadcast(xp.cast(counts, dtype=parent.dtype), shape=broadcast_shapes(counts.shape, parent.shape))
+
+
+def _is_finite(array: Any, device: Any) -> bool:
+    """Say whether an array whose values are at hand has no NaN or inf, nor a sum that overflows."""
+    array = bare(array if type(array) is Value else Value(array, device))
+    return bool(np.isfinite(device.to_host(device.namespace.sum(array, axes=(*range(array.ndim),), keepdims=False))))
 
 
 def _product_share(xp: Any, g: Any, counts: Any, position: int, saved: Any, by_rule: Any) -> Any:

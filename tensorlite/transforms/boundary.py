@@ -20,6 +20,7 @@ from tensorlite.handle.memory import is_scalar, stable, value_of
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 
 _NUMERIC = Tensor | np.ndarray | np.generic | int | float | complex
+_ATOMS = frozenset({bool, int, float, str, type(None)})
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -49,13 +50,29 @@ def open_module(thing: Any) -> tuple[Callable[[list[Any]], Any], list[Any]] | No
     def rebuild(leaves: list[Any]) -> Any:
         if all(map(operator.is_, leaves, parameters)):
             return thing
-        kept = {id(buffer): buffer for buffer in thing.buffers()}
         pairs = zip(parameters, leaves, strict=True)
-        return copy.deepcopy(
-            thing, kept | {id(old): wrap_array(stable(as_value(new)), type(old)) for old, new in pairs}
-        )
+        return _copied(thing, {id(old): wrap_array(stable(as_value(new)), type(old)) for old, new in pairs})
 
     return rebuild, parameters
+
+
+@functools.cache
+def _copies_plainly(kind: type) -> bool:
+    special = {"__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__", "__new__"}
+    return all(special.isdisjoint(vars(base)) for base in kind.__mro__[:-1])
+
+
+def _copied(module: Any, replacements: dict[int, Any]) -> Any:
+    """Return a deep copy with the same buffers, and with `replacements` by identity. Most modules need no protocol."""
+    members = list(module.modules())
+    plain = [member for member in members if _copies_plainly(type(member))]
+    memo = {id(buffer): buffer for member in members if member._buffers for buffer in member.buffers(recurse=False)}
+    memo |= replacements | {id(member): object.__new__(type(member)) for member in plain}
+    for member in plain:
+        state = vars(memo[id(member)])
+        for name, value in vars(member).items():
+            state[name] = value if type(value) in _ATOMS else copy.deepcopy(value, memo)
+    return copy.deepcopy(module, memo)
 
 
 def take_apart(nest: Any) -> tuple[list[Any], Structure]:

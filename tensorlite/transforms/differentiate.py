@@ -105,7 +105,8 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes its primals and its tangents as tuples, as in jvp(f, (x,), (v,))")
     call = linearize_at(f, range(len(primals)), has_aux, primals, {})
-    found, _ = call.transposed().pull(_matching(tangents, call.watched, "the tangent of jvp"))
+    given = _matching(tangents, call.watched, "the tangent of jvp")
+    found = call.forward_mode(lambda segment: segment.pull(given)[0], any(x and x.node for x in given))
     slopes = call.like_outputs(call.tangents(found))
     return returned((call.value, slopes, call.aux)[: 2 + has_aux], primals, tangents)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -25,33 +25,40 @@ from tensorlite.transforms.mapping import Mapper
 _INDEX = np.dtype(np.intp)
 
 
-def _along_basis(segment: Segment, like: Sequence[Value], arrange: Callable[[Any], Any] = list) -> list[list[Value]]:
-    """Pull every unit vector of the space of `like` along a segment.
+def _spans(like: Sequence[Value]) -> list[slice]:
+    edges = accumulate((math.prod(value.shape) for value in like), initial=0)
+    return [slice(start, stop) for start, stop in pairwise(edges)]
 
-    Entry `[i][j]` has the shape of `like[i]` and then that of the `j`th gradient.
-    """
-    edges = list(accumulate((math.prod(value.shape) for value in like), initial=0))
-    size, spans = edges[-1], [slice(start, stop) for start, stop in pairwise(edges)]
+
+def _part(x: Value, span: slice, spans: Sequence[slice]) -> Value:
+    return subscript(x, index=(span,)) if len(spans) > 1 else x
+
+
+def _along_basis(segment: Segment, like: Sequence[Value]) -> list[Value]:
+    """Pull every unit vector of the space of `like` along a segment, and stack each gradient."""
+    spans = _spans(like)
+    size = spans[-1].stop
     positions = iota(as_value(0, _INDEX, like[0].device), size=size)
     column = reshape(positions, shape=(size, 1))
-
-    def part(x: Value, span: slice) -> Value:
-        return subscript(x, index=(span,)) if len(spans) > 1 else x
-
     basis = [
-        _reshaped(cast(equal(column, part(positions, span)), dtype=x.dtype), (size, *x.shape))
+        _reshaped(cast(equal(column, _part(positions, span, spans)), dtype=x.dtype), (size, *x.shape))
         for x, span in zip(like, spans, strict=True)
     ]
     with Mapper(size, like[0].device) as mapper:
         seeds = [mapper.example(unit) if is_inexact(unit.dtype) else None for unit in basis]
         # A unit vector is its own mask: its zeros leave elements out, whatever slopes those have.
-        found = arrange(segment.pull(seeds, seeds)[0])
-    images = [
+        found = segment.pull(seeds, seeds)[0]
+    return [
         mapper.outside(g) if mapper.is_mapped(g) else copy(with_batch(mapper.outside(g), False, size), order="C")
         for g in found
     ]
+
+
+def _blocks(images: Sequence[Value], like: Sequence[Value]) -> list[list[Value]]:
+    """Cut up what `_along_basis` gives. Block `[i][j]` has the shape of `like[i]` and then that of gradient `j`."""
+    spans = _spans(like)
     return [
-        [_reshaped(part(image, span), x.shape + image.shape[1:]) for image in images]
+        [_reshaped(_part(image, span, spans), x.shape + image.shape[1:]) for image in images]
         for x, span in zip(like, spans, strict=True)
     ]
 
@@ -69,7 +76,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     """Return a function that gives the derivative of each element of the result of `f` by each of an argument.
 
     A block has the result's axes and then the argument's. Blocks are nested like the result, and then like the
-    arguments. It takes reverse mode, or forward mode if there are fewer inputs than outputs.
+    arguments. It takes reverse mode, or forward mode if there are over twice as many outputs as inputs.
     """
 
     @named_after(f)
@@ -83,13 +90,14 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
                 "return the real and imaginary parts, or use jvp"
             )
         count_in, count_out = (sum(math.prod(value.shape) for value in side) for side in (inputs, outputs))
-        if complex_out or (not complex_in and isinstance(count_in + count_out, int) and count_in < count_out):
-            columns = _along_basis(call.transposed(), inputs, call.tangents)
+        if complex_out or (not complex_in and isinstance(count_in + count_out, int) and 2 * count_in < count_out):
+            images = call.forward_mode(lambda segment: _along_basis(segment, inputs))
+            columns = _blocks(call.tangents(images, (count_in,)), inputs)
             rows = [[*map(_to_back, row, [x.ndim for x in inputs])] for row in zip(*columns, strict=True)]
         elif len(outputs) == 1 and not outputs[0].ndim and is_inexact(outputs[0].dtype):
             rows = [call.segment.pull([filled(1, outputs[0])])[0]]
         else:
-            rows = _along_basis(call.segment, outputs)
+            rows = _blocks(_along_basis(call.segment, outputs), outputs)
         nests = [unflatten(call.input_structure, map(wrap_array, row)) for row in rows]
         blocks = unflatten(call.result_structure, nests)
         return returned((blocks, call.aux) if has_aux else blocks, args, kwargs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorlite.autograd.backward import Seed, backpropagate, between
 from tensorlite.autograd.batches import bare
+from tensorlite.autograd.looking import any_nan, can_look
 from tensorlite.autograd.sums import constant
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
@@ -32,8 +33,8 @@ def watch(value: Value) -> Value:
     return value.with_node(new_node(value, value.device))
 
 
-def filled(number: int, like: Any) -> Value:
-    return full(constant(PRIMITIVES, number, like), shape=like.shape)
+def filled(number: int, like: Any, leading: tuple[Any, ...] = ()) -> Value:
+    return full(constant(PRIMITIVES, number, like), shape=(*leading, *like.shape))
 
 
 class Segment:
@@ -150,12 +151,23 @@ class Linearization:
     def like_outputs(self, values: Sequence[Value]) -> Any:
         return unflatten(self.result_structure, map(wrap_like, values, self.results))
 
-    def transposed(self) -> Segment:
+    def forward_mode(self, push: Callable[[Segment], list[Value]], tracked: bool = False) -> list[Value]:
+        """Return what `push` makes of the transposed segment: without masks, unless it then gives a NaN.
+
+        A result that is `tracked` may be differentiated again, and so needs them in any case.
+        """
+        if can_look() and not ((tracked or self.segment.escapes) and current().taping):
+            results = push(self._transposed(masking=False))
+            if not any_nan([x for x in results if is_inexact(x.dtype)]):
+                return results
+        return push(self._transposed(masking=True))
+
+    def _transposed(self, masking: bool) -> Segment:
         """Return the segment from cotangents to gradients. It is linear, so pulling along it is forward mode."""
         connected = current().taping
         with TAPED:
             stand_ins = [watch(filled(1, each)) if is_inexact(each.dtype) else None for each in self.outputs]
-            gradients, _ = self.segment.pull(stand_ins)
+            gradients, _ = self.segment.pull(stand_ins, masking=masking)
         segment = Segment([each for each in stand_ins if each is not None], gradients, connected)
         if any(map(_runs_users_rule, self.segment.inside)) and not _is_linear(segment, gradients):
             raise RuntimeError(
@@ -164,7 +176,7 @@ class Linearization:
             )
         return segment
 
-    def tangents(self, found: Sequence[Value]) -> list[Value]:
-        """Return a tangent for each output from what `transposed` gives. That of an integer output is 0."""
+    def tangents(self, found: Sequence[Value], leading: tuple[Any, ...] = ()) -> list[Value]:
+        """Return a tangent for each output from what the transposed segment gives. That of an integer output is 0."""
         rest = iter(found)
-        return [next(rest) if is_inexact(each.dtype) else filled(0, each) for each in self.outputs]
+        return [next(rest) if is_inexact(each.dtype) else filled(0, each, leading) for each in self.outputs]

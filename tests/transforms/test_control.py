@@ -212,7 +212,7 @@ def test_a_custom_rule_behind_a_compiled_call_follows_its_state():
 def test_forward_mode_refuses_a_rule_that_it_cannot_transpose(bwd):
     f = tl.custom_vjp(tl.sin)
     f.defvjp(lambda x: (tl.sin(x), x), bwd)
-    for forward in (lambda x: tl.jvp(f, (x,), (x,)), tl.jacobian(lambda x: tl.tile(f(x) + x, 2))):
+    for forward in (lambda x: tl.jvp(f, (x,), (x,)), tl.jacobian(lambda x: tl.tile(f(x) + x, 3))):
         with pytest.raises(RuntimeError, match="linear in its gradient"):
             forward(H)
 
