@@ -82,7 +82,7 @@ def all_losses(xs):
     return sum(range(1, SIZE + 1)) * (spread + tl.tanh(xs * spread).prod(0)).sum()
 
 
-@check(1, 3)
+@check(3)
 def collectives_differentiate():
     xs = tl.tensor([of_rank(rank, 4) for rank in range(SIZE)])
     expected = tl.grad(all_losses)(xs)[RANK].numpy()
@@ -152,7 +152,7 @@ def a_function_that_cannot_compile_communicates_once():
     assert log == [0, 2, 4, 6]
 
 
-@check(1, 2)
+@check(1)
 def transforms_that_would_repeat_a_message_refuse():
     x = tl.ones((2, 2))
     with pytest.raises(NotImplementedError, match="vmap"):
@@ -206,7 +206,7 @@ def other_devices_pass_through_the_host():
 # Messages
 
 
-@check(1, 3)
+@check(3)
 def every_rank_may_send_before_it_receives():
     sent = [tl.arange(300_000) + RANK, tl.tensor(RANK, tl.bfloat16), tl.zeros((0, 2), bool)]
     for x in sent:

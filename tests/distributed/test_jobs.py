@@ -85,5 +85,5 @@ def test_a_missing_extra_gives_the_install_command():
 
 
 def test_the_example_learns_the_digits(tmp_path):
-    status, output = launch(2, ROOT / "examples" / "data_parallel.py", "--checkpoint", tmp_path / "run")
+    status, output = launch(2, ROOT / "examples" / "data_parallel.py", "--epochs=6", f"--checkpoint={tmp_path}/run")
     assert status == 0 and float(re.fullmatch(r"test accuracy ([\d.]+)% on 2 ranks\n", output)[1]) >= 95
