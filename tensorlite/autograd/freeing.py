@@ -16,6 +16,7 @@ from tensorlite.core.cotangents import Owned, Patch, Several, Terms
 from tensorlite.core.primitive import Support
 from tensorlite.core.tape import Node
 from tensorlite.core.value import Value
+from tensorlite.primitives import reductions
 
 LARGE = 1 << 16
 """Only a node whose cotangent has this many elements stops to free anything."""
@@ -52,11 +53,13 @@ def free_before(run: Pass, node: Any, waiting: dict[Node, Any], found: dict[Node
 
 def has_nan(array: Any, device: Any) -> bool:
     """Look for a NaN. Complex infinities that cancel may pass for one."""
-    xp, array = device.namespace, array.data if type(array) in (Value, Batch) else array
+    array = array.data if type(array) in (Value, Batch) else array
     if not array.size:
         return False
-    fold = xp.sum if array.dtype.kind == "c" else xp.max  # A maximum is several times quicker than a sum.
-    number = device.to_host(fold(array, axes=(*range(array.ndim),), keepdims=False))
+    fold = reductions.sum if array.dtype.kind == "c" else reductions.max  # A maximum is several times quicker.
+    params = {"axes": (*range(array.ndim),), "keepdims": False}
+    total = device.shortcut(fold, (array,), params) if array.size >= LARGE else None
+    number = device.to_host(device.kernels[fold](array, **params) if total is None else total)
     return bool(number != number)
 
 

@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import math
+from itertools import compress
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tensorlite.autograd.steps import Pass, listed
 from tensorlite.autograd.sums import dense, fit
-from tensorlite.core.cotangents import Several
-from tensorlite.core.tape import ALL_OPERANDS
+from tensorlite.core.cotangents import Owned, Several
+from tensorlite.core.tape import ALL_OPERANDS, Node
 from tensorlite.primitives.products import matmul
 
 FUSED = 1 << 14
 """From this many elements, a rule of several operations is quicker fused."""
-PRODUCTS = frozenset({matmul})
-"""These may be large whatever their result's size."""
 _PRODUCTS = 1 << 19
 _ONE_PASS = {"add", "subtract", "multiply", "negative", "exp", "log", "cast", "positive"}
 _ONE_PASS_ELEMENTS = 1 << 18  # Unless they broadcast, those gain only threads.
 _COMPOSED = {"standardize", "log_softmax", "cholesky", "solve_triangular"}
 
 
-class _Like(NamedTuple):
+class _Total(NamedTuple):
+    """A node that gets the shares of the operands at these places."""
+
     shape: tuple[int, ...]
     dtype: Any
+    places: tuple[int, ...]
 
 
 def _pays(node: Any) -> Any:
@@ -42,49 +44,66 @@ def _pays(node: Any) -> Any:
     return size >= FUSED
 
 
-def fused_shares(run: Pass, node: Any, g: Any) -> list[Any] | None:
-    """Return the cotangent of each operand that wants one, or None to run the rules one kernel at a time."""
+def fused_shares(run: Pass, node: Any, g: Any, pending: dict[Node, Any]) -> list[Any] | None:
+    """Return the cotangent of each operand that wants one, or None to run the rules one kernel at a time.
+
+    An operand with an array `pending` gets None, since its share is added there in the same pass.
+    """
     if not _pays(node):
         return None
-    primitive, g = node.derivative.primitive, dense(node.device.namespace, g, node)
-    likes = tuple(
-        [
-            _Like(each.shape, each.dtype) if flag else None
-            for each, flag in zip(node.parents, run.wanted(node), strict=True)
-        ]
-    )
-    edges = node.derivative.edges
-    unchanged = [at for at, pull in edges if pull is None and likes[at] == (g.shape, g.dtype)]
-    likes = tuple([None if at in unchanged else like for at, like in enumerate(likes)])
-    if not any(likes):
+    g, parents, pulls = dense(node.device.namespace, g, node), node.parents, dict(node.derivative.edges)
+    shares: list[Any] = [None] * len(parents)
+    places: dict[Node, tuple[int, ...]] = {}
+    for at, parent in compress(enumerate(parents), run.wanted(node)):
+        if pulls.get(at, True) is None and (parent.shape, parent.dtype) == (g.shape, g.dtype):
+            shares[at] = g
+        else:
+            places[parent] = (*places.get(parent, ()), at)
+    if not places:
         return None
     from tensorlite.graph.formulas import fused  # With the recorder, it is needed only from here on.
 
+    waiting = [pending.get(parent) for parent in places]
+    earlier = [x.array if type(x) is Owned else x if getattr(x, "shape", None) is not None else None for x in waiting]
     *operands, out = node.saved
     cotangents, outs = (listed(g, node), out) if type(g) is Several else ([g], [out])
-    # A number that may change from step to step must not be compiled in. The usual exponents have rules of their own.
-    keeps = (0.5, 2, 3, 4, -1) if primitive.name == "power" else (0,)
-    operands = [
-        node.device.from_host(np.array(x, node.dtype)) if type(x) in (int, float) and x not in keeps else x
+    totals = tuple([_Total(parent.shape, parent.dtype, each) for parent, each in places.items()])
+    options = {"derivative": node.derivative, "totals": totals, "params": tuple(node.params.items())}
+    results = fused(
+        node.device, _totals, [*earlier, *cotangents, *_with_numbers_as_arrays(operands, node), *outs], options
+    )
+    if results is None:
+        return None
+    for (parent, each), before, result in zip(places.items(), earlier, results, strict=True):
+        if before is None:
+            shares[each[0]] = result
+        else:
+            pending[parent] = result
+    return shares
+
+
+def _with_numbers_as_arrays(operands: list[Any], node: Any) -> list[Any]:
+    """A number may change from step to step, so it is not compiled in, unless the rules treat it specially."""
+    special = (0.5, 2, 3, 4, -1) if node.derivative.primitive.name == "power" else (0,)
+    return [
+        node.device.from_host(np.array(x, node.dtype)) if type(x) in (int, float) and x not in special else x
         for x in operands
     ]
-    options = {"derivative": node.derivative, "likes": likes, "params": tuple(node.params.items())}
-    shares = fused(node.device, _shares, [*cotangents, *operands, *outs], options)
-    return shares and [g if at in unchanged else like and shares.pop(0) for at, like in enumerate(likes)]
 
 
-def _shares(xp: Any, *arrays: Any, derivative: Any, likes: tuple[Any, ...], params: tuple[Any, ...]) -> list[Any]:
-    count = (len(arrays) - len(likes)) // 2
-    g, out = (part if derivative.primitive.multiple else part[0] for part in (arrays[:count], arrays[-count:]))
-    saved, node, pulls = (
-        (*arrays[count:-count], out),
-        SimpleNamespace(params=dict(params), parents=likes),
-        dict(derivative.edges),
-    )
+def _totals(xp: Any, *arrays: Any, derivative: Any, totals: tuple[_Total, ...], params: tuple[Any, ...]) -> list[Any]:
+    earlier, arrays, count = arrays[: len(totals)], arrays[len(totals) :], len(derivative.keeps) - 1
+    results = (len(arrays) - count) // 2
+    g, out = (part if derivative.primitive.multiple else part[0] for part in (arrays[:results], arrays[-results:]))
+    likes = {at: total for total in totals for at in total.places}
+    saved, pulls = (*arrays[results:-results], out), dict(derivative.edges)
+    node = SimpleNamespace(params=dict(params), parents=likes)
     if ALL_OPERANDS in pulls:
-        shares = pulls[ALL_OPERANDS](xp, g, saved, node, tuple(map(bool, likes)), None)
+        shares = pulls[ALL_OPERANDS](xp, g, saved, node, tuple([at in likes for at in range(count)]), None)
     else:
-        shares = [
-            like and (pulls[at](xp, g, saved, node, at, False) if pulls[at] else g) for at, like in enumerate(likes)
-        ]
-    return [fit(xp, shares[at], like) for at, like in enumerate(likes) if like]
+        shares = {at: pulls[at](xp, g, saved, node, at, False) if pulls[at] else g for at in likes}
+    terms = [
+        [fit(xp, shares[at], cast(Node, total)) for at in total.places] + [x] * (x is not None)
+        for total, x in zip(totals, earlier, strict=True)
+    ]
+    return [sum(each[1:], each[0]) for each in terms]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.cotangents import Owned, Patch, Several, Terms
+from tensorlite.core.device import LARGE
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import Node
 from tensorlite.core.value import PRIMITIVES, Value
@@ -40,12 +41,19 @@ def fit(xp: Any, g: Any, node: Node) -> Any:
 def add(xp: Any, a: Any, b: Any, node: Node) -> Any:
     """Add two cotangents of `node`. A patch costs only its own size, once there is an array of ours to put it in."""
     if type(a) not in _SPECIAL and type(b) not in _SPECIAL:
-        return Terms((a, b)) if node.derivative is None and xp is not PRIMITIVES and 1 < a.size <= _SMALL else a + b
+        if xp is PRIMITIVES or a.size == 1:
+            return a + b
+        if a.size <= _SMALL:
+            return Terms((a, b)) if node.derivative is None else a + b
+        return Owned(a + b) if a.size >= LARGE and xp is node.device.namespace else a + b
     if type(a) is Several:
         return Several({**a, **b, **{result: a[result] + b[result] for result in a.keys() & b.keys()}})
     if type(a) is Patch:
         a, b = b, a
     if type(b) is not Patch:
+        if type(a) is Owned and xp is node.device.namespace:
+            a.array = xp.accumulate(a.array, dense(xp, b, node), path=(), donate=True)
+            return a
         return dense(xp, a, node) + dense(xp, b, node)
     if type(a) is Owned:
         a.array = xp.accumulate(a.array, b.values, *b.indices, path=b.path, donate=True)
