@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 import tensorlite as tl
 
-EPOCHS, BATCH = 6, 32
+EPOCHS, BATCH = 10, 32
 CHIPS = [tl.tpu.V1, tl.tpu.V2, tl.tpu.V3, tl.tpu.V4, tl.tpu.V5E, tl.tpu.V5P, tl.tpu.V6E, tl.tpu.Chip(16, 16, "os")]
 
 
@@ -18,7 +18,7 @@ def train(images, labels, device):
     """Return the model, and the profile of one step."""
     tl.manual_seed(0)
     model = tl.nn.Sequential(tl.nn.Linear(64, 128), tl.nn.ReLU(), tl.nn.Linear(128, 10)).to(device)
-    optimizer = tl.optim.Adam(model.parameters(), lr=1e-2)
+    optimizer = tl.optim.Adam(model.parameters(), lr=5e-3)
     images, labels = tl.tensor(images, device=device), tl.tensor(labels, device=device)
 
     @tl.jit(strict=True)

@@ -26,5 +26,12 @@ def pytest_addoption(parser):
 def on_device(request):
     """Run the test on the device that --device names. The CPU needs no block, so its tests see the default mode."""
     name = request.config.getoption("--device")
-    with nullcontext() if name == "cpu" else tl.device(name):
+    with nullcontext() if name == "cpu" or "second_device" in request.fixturenames else tl.device(name):
         yield
+
+
+@pytest.fixture
+def second_device(request):
+    """The device that --device names, or else the TPU, for a test whose new Tensors go to the CPU."""
+    name = request.config.getoption("--device")
+    return tl.device("tpu" if name == "cpu" else name)

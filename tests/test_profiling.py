@@ -12,8 +12,8 @@ import tensorlite as tl
 
 def training_step(device):
     tl.manual_seed(0)
-    model = tl.nn.Sequential(tl.nn.Linear(4, 8), tl.nn.Tanh(), tl.nn.Linear(8, 2)).to(device)
-    optimizer = tl.optim.SGD(model.parameters(), lr=0.1)
+    model = tl.nn.Sequential(tl.nn.Linear(40, 80), tl.nn.Tanh(), tl.nn.Linear(80, 2)).to(device)
+    optimizer = tl.optim.SGD(model.parameters(), lr=0.001)
 
     def step(x):
         optimizer.zero_grad()
@@ -23,7 +23,7 @@ def training_step(device):
             optimizer.step()
         return loss
 
-    return step, tl.ones((3, 4), tl.float32, device=device)
+    return step, tl.full((30, 40), 0.1, tl.float32, device=device)
 
 
 @pytest.mark.parametrize(("device", "run"), [("cpu", lambda f: f), ("tpu", lambda f: f), ("tpu", tl.jit)])
@@ -41,12 +41,27 @@ def test_forward_and_backward_operations_have_their_scopes(device, run):
     assert losses == [plain(x).item() for _ in range(2)]
 
 
+def test_a_compiled_program_shows_its_own_kernels_and_not_its_tracing():
+    step, x = training_step("cpu")
+    step = tl.jit(step, strict=True)
+    with tl.profile() as first:
+        losses = [step(x).item()]
+    with tl.profile() as second, tl.name_scope("train"):
+        losses.append(step(x).item())
+    names = [event.name for event in second.events]
+    assert names == [event.name for event in first.events]
+    assert any("tanh" in name for name in names) and any("matmul" in name for name in names)
+    assert all(event.scope[0] == "train" and event.seconds > 0 for event in second.events)
+    plain, x = training_step("cpu")
+    np.testing.assert_allclose([*losses, step(x).item()], [plain(x).item() for _ in range(3)], rtol=1e-5)
+
+
 def test_a_failed_check_and_a_loop_work_as_ever():
     branch = tl.jit(lambda x: x * 2 if x.sum() > 0 else x - 1, strict=True)
     with tl.profile() as profile:
         assert [branch(tl.full(2, sign)).tolist() for sign in (1.0, -1.0, 1.0)] == [[2, 2], [-2, -2], [2, 2]]
         assert tl.scan(lambda total, x: (total + x, total), tl.zeros(()), tl.arange(1000.0))[0] == 499500
-    assert "scan" not in {event.name for event in profile.events}
+    assert 0 < len(profile.events) < 100  # A compiled loop is one event, however long.
 
 
 def test_memory_counts_new_arrays_while_they_live():
@@ -59,9 +74,9 @@ def test_memory_counts_new_arrays_while_they_live():
 
 
 def test_backward_frees_the_tape_as_it_does_unprofiled():
-    weights = [tl.ones((128, 256), requires_grad=True) for _ in range(20)]
+    weights = [tl.ones((512, 256), requires_grad=True) for _ in range(20)]
     with tl.profile() as profile:
-        x = tl.ones((128, 256))
+        x = tl.ones((512, 256))
         for weight in weights:
             x = tl.tanh(x + weight)
         x.sum().backward()

@@ -187,4 +187,4 @@ def _product_share(xp: Any, g: Any, counts: Any, position: int, saved: Any, by_r
     finite = xp.isfinite(other)
     share = product(g, xp.where(finite, other, 0))
     spoiled = product(xp.cast(counts, dtype=g.dtype), xp.cast(xp.logical_not(finite), dtype=g.dtype))
-    return share * xp.cast(xp.where(xp.equal(spoiled, 0), 1, np.nan), dtype=g.dtype)
+    return share * xp.where(xp.equal(spoiled, 0), spoiled + 1, np.nan)

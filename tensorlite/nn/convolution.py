@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.nn import functional as F
 from tensorlite.nn.layer import Layer, fill_uniform, new_parameter
+from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.neural.arguments import Ints, per_axis
 from tensorlite.ops.neural.convolution import window_for
 
@@ -73,6 +74,7 @@ class _Conv(_Filters):
         if self.padding_mode != "zeros":
             pairs = window_for(self.kernel_size, self.stride, padding, self.dilation).padding
             amounts = [amount for pair in reversed(pairs) for amount in pair]
+            input = as_tensor(input, self.weight)
             input, padding = F.pad(input, [0, 0, *amounts] if self.channels_last else amounts, self.padding_mode), 0
         geometry = self.stride, padding, self.dilation, self.groups
         return _CONVOLUTIONS[self._ndim](input, self.weight, self.bias, *geometry, channels_last=self.channels_last)

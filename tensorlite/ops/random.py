@@ -16,7 +16,7 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.errors import TraceError, user_line
-from tensorlite.core.modes import current
+from tensorlite.core.modes import current, using
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap
@@ -24,7 +24,12 @@ from tensorlite.ops.creation import array, as_shape
 from tensorlite.primitives.random import STEP, split, uniform
 
 STATE = array(np.frombuffer(os.urandom(8), np.uint64), device="cpu")
-"""The key of the next counter-based draw. It is a Tensor, so a compiled function reads and advances it."""
+"""The key of the CPU's next counter-based draw. It is a Tensor, so a compiled function reads and advances it."""
+
+_keys = {"cpu": STATE}
+"""By name, the key of each device that has drawn. With one of its own, a compiled step stays on its device."""
+_first_keys = {"": np.array(STATE)}
+"""By name, the key that a device starts from. That of "" is for any other."""
 
 _generators: dict[str, Any] = {}
 """Filled at first use, because `numpy.random` is slow to import."""
@@ -33,7 +38,7 @@ _generators: dict[str, Any] = {}
 def draw_uniform(shape: Any, dtype: Any = np.float32, device: Any = None) -> Tensor:
     """Return fresh draws from [0, 1), which are the same in eager and compiled code and on every device.
 
-    Under `vmap`, each example gets draws of its own.
+    Each device counts its own draws since the seed. Under `vmap`, each example gets draws of its own.
     """
     shape, dtype, device = as_shape(shape), dtypes.checked(dtype), find_device(device)
     if dtype.kind not in "fV":
@@ -41,14 +46,29 @@ def draw_uniform(shape: Any, dtype: Any = np.float32, device: Any = None) -> Ten
     if any(size < 0 for size in shape if type(size) is int):
         raise ValueError(f"negative dimensions are not allowed, as in shape {shape}")
     recorder = current().recorder
+    if device.name not in _keys:
+        with using(recorder=None):
+            _keys.setdefault(device.name, array(_first_key(device.name), device=device))
+    state = _keys[device.name]
     if recorder is not None:
-        recorder.capture(STATE)
-    key = value_of(STATE[0].to(device))
+        recorder.capture(state)
+    key = value_of(state[0])
     for number in recorder.example_numbers() if recorder else ():
         key = split(key, number)
     draws = uniform(key, shape=shape, dtype=dtype)
-    STATE[...] = STATE + STEP
+    state[...] = state + STEP
     return wrap(draws)
+
+
+def _first_key(name: str) -> np.ndarray:
+    return _first_keys.get(name, _first_keys[""])
+
+
+def _restart(keys: dict[str, np.ndarray]) -> None:
+    _first_keys.clear()
+    _first_keys.update(keys)
+    for name, state in _keys.items():
+        state[...] = _first_key(name)
 
 
 def generator() -> np.random.Generator:
@@ -84,7 +104,7 @@ def manual_seed(seed: int) -> None:
     """
     seed = operator.index(seed) % 2**64
     _note_change()
-    STATE[...] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    _restart({"": np.random.SeedSequence(seed).generate_state(1, np.uint64)})
     _generators["generator"] = np.random.default_rng(seed)
     _generators["legacy"] = np.random.RandomState(seed if seed < 2**32 else divmod(seed, 2**32))
 
@@ -96,6 +116,7 @@ def get_rng_state() -> dict[str, Any]:
     leaves, structure = flatten(
         {
             "key": np.array(STATE),
+            "device_keys": _first_keys | {name: np.array(state) for name, state in _keys.items()},
             "generator": sources["generator"].bit_generator.state,
             "legacy": sources["legacy"].get_state(legacy=False),
         }
@@ -110,12 +131,13 @@ def set_rng_state(state: Mapping[str, Any]) -> None:
     plain = unflatten(structure, [np.array(x) if isinstance(x, Tensor) else x for x in leaves])
     modern, legacy = np.random.default_rng(), np.random.RandomState()
     try:
-        key = np.asarray(plain["key"], np.uint64).reshape(STATE.shape)
+        given = {"": plain["key"], **plain.get("device_keys", {}), "cpu": plain["key"]}
+        keys = {name: np.asarray(key, np.uint64).reshape(STATE.shape) for name, key in given.items()}
         modern.bit_generator.state = plain["generator"]
         legacy.set_state(plain["legacy"])
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"set_rng_state needs what get_rng_state returned, and this is not that: {error!r}") from None
-    STATE[...] = key
+    _restart(keys)
     _generators.update(generator=modern, legacy=legacy)
 
 

@@ -23,6 +23,7 @@ from tensorlite.handle.memory import stable, value_of
 from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.primitives.shapes import detach, full
 from tensorlite.transforms.boundary import is_numeric, name_of, take_apart, wrap_like
+from tensorlite.transforms.homes import home
 
 
 def watch(value: Value) -> Value:
@@ -108,7 +109,8 @@ class Linearization:
     def __init__(self, f: Callable[..., Any], nest: Any, call: Callable[[Any], Any], has_aux: bool = False) -> None:
         self.name = name_of(f)
         self.inputs, self.input_structure = take_apart(nest)
-        self.watched = [watch(self._differentiable(leaf)) for leaf in self.inputs]
+        device = home(f, self.inputs)
+        self.watched = [watch(self._differentiable(leaf, device)) for leaf in self.inputs]
         with TAPED:
             result = call(self.like_inputs(self.watched))
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
@@ -118,13 +120,13 @@ class Linearization:
         for leaf in self.results:
             if not is_numeric(leaf):
                 raise TypeError(f"the derivative of {self.name} needs numbers, and it returned {type(leaf).__name__}")
-        self.outputs = [as_value(leaf) for leaf in self.results]
+        self.outputs = [as_value(leaf, None, device) for leaf in self.results]
         self.segment = Segment(self.watched, self.outputs, current().taping)
         self.value = self._released(primary, self.segment.escapes)
         self.aux = self._released(aux, None) if has_aux else None
 
-    def _differentiable(self, leaf: Any) -> Value:
-        value = as_value(leaf) if is_numeric(leaf) else None
+    def _differentiable(self, leaf: Any, device: Any) -> Value:
+        value = as_value(leaf, None, device) if is_numeric(leaf) else None
         if value is None or not is_inexact(value.dtype):
             found = type(leaf).__name__ if value is None else describe(value)
             raise TypeError(

@@ -15,10 +15,11 @@ from tensorlite.core.device import Device, Executable
 from tensorlite.core.device import device as find_device
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current, using
-from tensorlite.core.program import Program, Var
+from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import PRIMITIVES, Value
-from tensorlite.graph.replay import replay
+from tensorlite.graph.replay import replay, run
 from tensorlite.graph.rewrites import prune, record, specialize
+from tensorlite.primitives.programs import call
 from tensorlite.primitives.shapes import detach, with_batch
 from tensorlite.transforms.linearize import Segment, filled, has_custom_rule, watch
 
@@ -89,6 +90,17 @@ class Routine:
             cotangents = [Var(var, var.device) for var in compress(self.results, seeded)] * (1 + masked)
             self._pullbacks[key] = Routine(prune(record(backward, program.inputs + cotangents)), self.compiles)
         return self._pullbacks[key]
+
+
+def run_in_parts(program: Program, inputs: Sequence[Value]) -> list[Value]:
+    """Replay a program of which some instructions call routines, which may have no inputs or no results."""
+
+    def step(instruction: Instruction, operands: list[Any], **options: Any) -> Any:
+        if instruction.primitive is call:
+            return instruction.params["routine"](PRIMITIVES, *operands)
+        return run(instruction, operands, **options)
+
+    return replay(program, inputs, step)
 
 
 def pulled(

@@ -13,13 +13,14 @@ from tensorlite.core.modes import current, using
 from tensorlite.core.nests import unflatten
 from tensorlite.core.sizes import Size, same
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_value, device_of
+from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import is_leaf, stable, value_of, write
 from tensorlite.handle.tensor import wrap, wrap_array
 from tensorlite.primitives.shapes import detach
 from tensorlite.transforms import loops
 from tensorlite.transforms.bodies import record_body, stand_in
 from tensorlite.transforms.boundary import name_of, returned, take_apart, wrap_like
+from tensorlite.transforms.homes import home
 
 
 def scan(
@@ -34,7 +35,7 @@ def scan(
     name = f"scan of {name_of(f)}"
     starts, carry_structure = take_apart(init)
     sequences, sequence_structure = take_apart(xs)
-    device = device_of([*starts, *sequences])
+    device = home(f, [*starts, *sequences])
     sliced = [stable(as_value(leaf, None, device)) for leaf in sequences if leaf is not None]
     lengths = [value.shape[0] if value.ndim else None for value in sliced]
     lengths += [] if length is None else [length if type(length) is Size else operator.index(length)]

@@ -12,11 +12,12 @@ from tensorlite.core.modes import current, using
 from tensorlite.core.nests import spread, unflatten
 from tensorlite.core.sizes import same
 from tensorlite.core.value import SHARED, Value
-from tensorlite.handle.convert import as_value, device_of
+from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import Handle, is_leaf, replace, stable, value_of, write
 from tensorlite.handle.tensor import wrap, wrap_array
 from tensorlite.primitives.shapes import copy, inverse, permute, with_batch
 from tensorlite.transforms.boundary import is_numeric, name_of, named_after, returned, take_apart
+from tensorlite.transforms.homes import home
 from tensorlite.transforms.mapping import Mapper
 
 
@@ -35,7 +36,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = take_apart(args)
         axes = spread(in_axes, structure)
-        device = device_of(leaves)
+        device = home(f, leaves)
         batches = {at: _to_front(leaves[at], axis, device) for at, axis in enumerate(axes) if axis is not None}
         sizes = [batch.shape[0] for batch in batches.values()]
         if not sizes or not all(same(size, sizes[0]) for size in sizes):

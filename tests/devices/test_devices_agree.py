@@ -25,11 +25,6 @@ NESTED = "writes through views", "scipy.linalg.cho_solve", "scipy.linalg.lu_solv
 """These records have an inner call, which may see ndarrays alone."""
 
 
-@pytest.fixture(autouse=True)
-def on_device():
-    """Leave out the block that --device would open."""
-
-
 def place(monkeypatch, device, names):
     """Make these functions of `tl` put their results on a device."""
 
@@ -50,29 +45,23 @@ def outcome(case, device):
     return [*leaves(result), *(x.grad for x in inputs if x.grad is not None)]
 
 
-@pytest.fixture
-def device(request):
-    name = request.config.getoption("--device")
-    return tl.device("tpu" if name == "cpu" else name)
-
-
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_values_and_gradients_are_the_cpus(case, device, monkeypatch):
+def test_values_and_gradients_are_the_cpus(case, second_device, monkeypatch):
     expected = outcome(case, "cpu")
-    place(monkeypatch, device, MAKERS)
-    results = outcome(case, device)
-    assert {part.device for part in results} == {device}
+    place(monkeypatch, second_device, MAKERS)
+    results = outcome(case, second_device)
+    assert {part.device for part in results} == {second_device}
     assert_same(results, expected, 64)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if len(case.inputs) > 1 and case.name not in NESTED], ids=str)
-def test_ndarrays_follow_the_one_tensor_among_them(case, device, monkeypatch):
+def test_ndarrays_follow_the_one_tensor_among_them(case, second_device, monkeypatch):
     for position in range(len(case.inputs)):
         ours, theirs = case.arrays(), case.arrays()
-        ours[position], theirs[position] = tl.tensor(ours[position], device=device), tl.tensor(theirs[position])
+        ours[position], theirs[position] = tl.tensor(ours[position], device=second_device), tl.tensor(theirs[position])
         expected = case.call(tl, *theirs)
         with monkeypatch.context() as patch:
-            place(patch, device, [*MAKERS, "copy"])
+            place(patch, second_device, [*MAKERS, "copy"])
             assert_same(case.call(tl, *ours), expected, 64)
 
 
@@ -89,9 +78,9 @@ def test_ndarrays_follow_the_one_tensor_among_them(case, device, monkeypatch):
     ],
 )
 @pytest.mark.parametrize("in_block", [False, True])
-def test_a_write_into_an_ndarray_reaches_it(write, in_block, device):
+def test_a_write_into_an_ndarray_reaches_it(write, in_block, second_device):
     ours, theirs = np.zeros(2), np.zeros(2)
     write(theirs, tl.tensor([1.0, 2.0]))
-    with device if in_block else tl.device("cpu"):
-        write(ours, tl.tensor([1.0, 2.0], device=device))
+    with second_device if in_block else tl.device("cpu"):
+        write(ours, tl.tensor([1.0, 2.0], device=second_device))
     assert ours.tolist() == theirs.tolist() != [0, 0]

@@ -14,6 +14,7 @@ from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Substitution
 from tensorlite.core.device import Device
 from tensorlite.core.program import Program
+from tensorlite.core.watching import Watcher, unwatched, watching
 from tensorlite.devices.cpu import llvm, scalars
 from tensorlite.devices.cpu.loops import Nest, arrange
 from tensorlite.devices.cpu.matmul import emit_product
@@ -21,6 +22,7 @@ from tensorlite.devices.cpu.nests import emit_nest
 from tensorlite.devices.cpu.runtime import runtime, thread_count
 from tensorlite.devices.cpu.substitution import emit_substitution
 from tensorlite.devices.cpu.tiling import pack_shared
+from tensorlite.devices.cpu.timing import timed
 
 Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""
@@ -28,6 +30,7 @@ Stage = Callable[[tuple[Any, ...]], Any]
 _EMITTERS: dict[type, Any] = {Nest: emit_nest, Product: emit_product, Substitution: emit_substitution}
 
 
+@unwatched()
 def _steps(program: Program, state: Mapping[int, int | None]) -> list[Any]:
     target, steps = llvm.host(), list[Any]()
     for step in pack_shared(schedule(program, state, scalars.supports), target):
@@ -79,10 +82,13 @@ class NativeProgram:
             self._calls[position] = address, tasks, np.array(table, np.int64)
         self._wake = runtime().wake if any(tasks > 1 for _, tasks, _ in self._calls.values()) else None
         self._idle: list[tuple[list[Stage], Any]] = []
+        self._idle_apart: list[tuple[list[Stage], Any]] = []
 
     def __call__(self, arrays: tuple[Any, ...]) -> bool:
         if self.borrows:
             arrays = *arrays, np.empty(self.arena_bytes, np.uint8)
+        if (watcher := watching()) and not watcher.running:
+            return self._step_by_step(watcher, arrays)
         # Each call in progress has an arena to itself, so threads need no lock.
         try:
             workspace = self._idle.pop()
@@ -98,6 +104,24 @@ class NativeProgram:
         finally:
             self._idle.append(workspace)
 
+    def _step_by_step(self, watcher: Watcher, arrays: tuple[Any, ...]) -> bool:
+        try:
+            workspace = self._idle_apart.pop()
+        except IndexError:
+            workspace = self._workspace(apart=True)
+        try:
+            pairs = zip(self.steps, workspace[0], strict=True)
+            return not any(self._run(stage, arrays, [step], watcher) for step, stage in pairs)
+        finally:
+            self._idle_apart.append(workspace)
+
+    def _run(self, stage: Stage, arrays: tuple[Any, ...], steps: list[Any], watcher: Watcher | None) -> Any:
+        if self._wake:
+            self._wake()
+        return (
+            timed(watcher, self.device, steps, self.arena_bytes, partial(stage, arrays)) if watcher else stage(arrays)
+        )
+
     def repeat(self, arrays: tuple[Any, ...], stacked: Sequence[bool], turns: int) -> bool:
         if any(isinstance(step, LibraryCall) for step in self.steps):
             pairs = list(zip(arrays, stacked, strict=True))
@@ -107,9 +131,7 @@ class NativeProgram:
         strides = np.array([*moves, (0, 0)], np.int64)
         for stage in stages:  # There is one, unless the body does nothing.
             kept[-1][1, :2] = turns, strides.ctypes.data
-            if self._wake:
-                self._wake()
-            if stage(arrays):
+            if self._run(stage, arrays, self.steps, watching()):
                 return False
         return True
 
@@ -122,15 +144,16 @@ class NativeProgram:
             return self.array_count if self.borrows else 0, buffer.start + offset
         return self.constants[buffer], offset
 
-    def _workspace(self) -> tuple[list[Stage], Any]:
-        """Return the stages for a new arena, and the memory whose addresses they hold."""
+    def _workspace(self, apart: bool = False) -> tuple[list[Stage], Any]:
+        """Return the stages for a new arena, and the memory whose addresses they hold. `apart` gives each step one."""
         block = np.zeros((1 if self.borrows else self.arena_bytes) + memory.ALIGNMENT, np.uint8)
         arena = block[-block.ctypes.data % memory.ALIGNMENT :]
         constants = [buffer.constant.ctypes.data for buffer in self.constants]
         bases = np.array([arena.ctypes.data, *[0] * self.array_count, *constants], np.uint64)
         stages: list[Stage] = []
         kept: list[np.ndarray] = [arena, bases]
-        for is_native, positions in itertools.groupby(range(len(self.steps)), self._calls.__contains__):
+        runs = itertools.groupby(range(len(self.steps)), lambda position: (position in self._calls, apart * position))
+        for (is_native, _), positions in runs:
             if not is_native:
                 stages += [self._library_stage(self.steps[position], arena) for position in positions]
                 continue

@@ -23,6 +23,7 @@ from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import View
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
+from tensorlite.transforms.homes import home
 from tensorlite.transforms.jit import explaining
 from tensorlite.transforms.jit.entry import Entry
 from tensorlite.transforms.jit.guards import Place, alike, form_of
@@ -122,8 +123,12 @@ class Compiled:
             return self._function(*args, **kwargs)
         original = (args, kwargs) if kwargs else args
         given, structure = flatten(original)
-        leaves = [wrap_like(as_value(leaf), leaf) if _is_array(leaf) else leaf for leaf in given]
-        converted = not all(map(operator.is_, leaves, given))
+        converted = any(map(_is_array, given))
+        device = home(self._function, given) if converted else None
+        leaves = [wrap_like(as_value(leaf, None, device), leaf) if _is_array(leaf) else leaf for leaf in given]
+        # Another device has copies of the ndarrays. While their Values are held here, any write makes new ones.
+        pairs = zip(given, leaves, strict=True) if device is not None and device != "cpu" else ()
+        copies = [(array, copy, copy._value) for array, copy in pairs if type(array) is np.ndarray]
         plain = not converted and len(leaves) == len(args) and all(map(operator.is_, leaves, args)) and not kwargs
         key = structure, bool(kwargs), mode.taping, mode.device, mode.autocast, *map(_key, leaves)
 
@@ -142,6 +147,9 @@ class Compiled:
                 result = self._miss(key, nest if kwargs else (nest, {}), leaves, misses)
             finally:
                 _copy_changes(nest, original, dict(zip(map(id, leaves), given, strict=True)))
+        for array, copy, before in copies:
+            if copy._value is not before:
+                array[...] = copy.numpy()
         return to_numpy(result) if converted and not has_tensor(given) else result
 
     def _miss(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:

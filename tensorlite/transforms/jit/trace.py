@@ -12,11 +12,11 @@ from tensorlite.core.effects import has_effects
 from tensorlite.core.layout import Layout
 from tensorlite.core.tape import Hooks
 from tensorlite.core.value import PRIMITIVES, SHARED, Value
-from tensorlite.graph.replay import replay
+from tensorlite.graph.placement import devices_of, split
 from tensorlite.handle.memory import Handle, root_of, value_of
 from tensorlite.transforms.jit.pieces import around_effects
 from tensorlite.transforms.jit.recording import Flow, Recording
-from tensorlite.transforms.routine import Routine
+from tensorlite.transforms.routine import Routine, run_in_parts
 
 
 class Miss(NamedTuple):
@@ -56,11 +56,15 @@ class Trace:
         self.calls = 0
         self.routine = Routine(recording.program)
         self.pieces = around_effects(recording.program) if has_effects(recording.program) else None
+        self.devices = devices_of(recording.program)
+        if len(self.devices) > 1 and self.pieces is None:
+            self.pieces = split(recording.program, Routine)
         written = recording.written
         self.twins = [recording.inputs.index(position) for position in written]
         # Storing in place needs memory without gaps, which no view argument reads, and whose node stays as it is.
         self.in_place = (
-            all(_is_dense(recording.program.inputs[twin].layout) for twin in self.twins)
+            len(self.devices) < 2
+            and all(_is_dense(recording.program.inputs[twin].layout) for twin in self.twins)
             and not any(root_of(sources[view]) is sources[root] for view, _ in recording.routes for root in written)
             and all(signatures[twin][-1] is not False for twin in self.twins)
             and all(output.flow is Flow.NONE for output in recording.outputs[: len(written)])
@@ -103,7 +107,7 @@ class Trace:
             del arrays, results
         else:
             try:
-                values = replay(self.pieces, values) if self.pieces else list(self.routine(PRIMITIVES, *values))
+                values = run_in_parts(self.pieces, values) if self.pieces else list(self.routine(PRIMITIVES, *values))
             except (ArithmeticError, IndexError, ValueError):
                 return FAILED_CHECK
         self.calls += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from tensorlite.core.device import Device
 from tensorlite.core.effects import Attempt, has_effects
 from tensorlite.core.errors import user_line
 from tensorlite.core.floats import Float
@@ -94,8 +95,8 @@ class _Tracer(Tracer):
         trace = Trace(
             recording, self.sources, [self.signatures[var] for var in recording.program.inputs], guards.arrays
         )
-        if trace.routine.device is None:
-            self.object("it uses several devices, or one that cannot compile", here)
+        if unable := [device for device in trace.devices if type(device).compile is Device.compile]:
+            self.object(f"it uses {unable[0]}, which cannot compile", here)
         elif trace.overlaps(self.sources):
             self.object("it writes into memory that it also reads through another array; pass a .copy()", here)
         elif any(stride % dtype.itemsize for _, strides, dtype, *_ in trace.signatures for stride in strides):
