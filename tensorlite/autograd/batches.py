@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-from tensorlite.core.device import Device
+from tensorlite.core.apply import keepable
+from tensorlite.core.device import LARGE, Device
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.errors import TraceError
 from tensorlite.core.layout import Layout
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import current, on_whole_batches
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
+from tensorlite.core.value import PRIMITIVES, PRIVATE, WINDOW, Spec, Value, layout_of
 from tensorlite.primitives import pointwise
 from tensorlite.primitives.shapes import LIFTS
 
-_ALONE = using(taping=False, recorder=None)
 _new = object.__new__
 
 
@@ -60,6 +60,11 @@ class Batch(Spec):
     def mT(self) -> Batch:
         rank = self.ndim
         return on_arrays(PRIMITIVES.permute, self.device, self, axes=(*range(rank - 2), rank - 1, rank - 2))
+
+    def apart(self) -> Batch:
+        whole = self.whole
+        whole.data, whole.memory = keepable(Value(self.data, self.device, memory=WINDOW)), PRIVATE
+        return Batch(whole, self.scope)
 
     def owns_data(self) -> bool:
         return not self.memory and Value.owns_data(self)  # type: ignore[arg-type]
@@ -105,32 +110,33 @@ def on_arrays(primitive: Primitive, device: Device, /, *arrays: Any, **params: A
             ndim = getattr(x, "ndim", 0)
             raw.append(x)
         rank = ndim if ndim > rank else rank
-    kernel = device.kernels[primitive]
-    if first is None:
-        return kernel(*raw, **params)
     # The commonest cases need neither a rule nor Values.
-    result = _new(Batch)
-    result.memory = 0
-    if primitive.pointwise:
+    if first is None and (primitive.view or primitive.pointwise or getattr(raw[0], "size", 0) < LARGE):
+        return device.kernels[primitive](*raw, **params)
+    if first is not None and primitive.pointwise and (first.data.size < LARGE or not primitive.decompose):
         if least != rank:
             raw = [_with_rank(device, x.data, rank) if type(x) is Batch else x for x in arrays]
-        data = kernel(*raw, **params)
-    elif primitive in LIFTS:
-        data, result.memory = kernel(raw[0], **LIFTS[primitive](raw[0].shape[0], **params)), first.memory
+        data, memory = device.shortcut(primitive, raw, params) if first.data.size >= LARGE else None, 0
+        if data is None:
+            data = device.kernels[primitive](*raw, **params)
+    elif first is not None and primitive in LIFTS:
+        data, memory = device.kernels[primitive](raw[0], **LIFTS[primitive](raw[0].shape[0], **params)), first.memory
     else:
-        values = [x.whole if type(x) is Batch else x if type(x) in NUMBERS else Value(x, device) for x in arrays]
-        with _ALONE:
-            found = by_rule(primitive, first.data.shape[0], [type(x) is Batch for x in arrays], values, params)
-        return tuple([Batch(part, scope) for part in found]) if primitive.multiple else Batch(found, scope)
-    result.data, result.shape, result.dtype, result.device, result.scope = (
-        data,
-        data.shape[1:],
-        data.dtype,
-        device,
-        scope,
-    )
+        return on_whole_batches(_through_values, primitive, device, first, arrays, params)
+    result = _new(Batch)
+    result.data, result.shape, result.dtype = data, data.shape[1:], data.dtype
+    result.device, result.scope, result.memory = device, scope, memory
     result.node = result.var = None
     return result
+
+
+def _through_values(primitive: Primitive, device: Device, first: Batch | None, arrays: Any, params: Any) -> Any:
+    values = [x.whole if type(x) is Batch else x if type(x) in NUMBERS else Value(x, device) for x in arrays]
+    if first is None:
+        found = primitive(*values, **params)
+        return tuple([part.data for part in found]) if primitive.multiple else found.data
+    found = by_rule(primitive, first.data.shape[0], [type(x) is Batch for x in arrays], values, params)
+    return tuple([Batch(part, first.scope) for part in found]) if primitive.multiple else Batch(found, first.scope)
 
 
 def _with_rank(device: Device, whole: Any, rank: int) -> Any:

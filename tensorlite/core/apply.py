@@ -43,7 +43,9 @@ def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
     try:
         if recorder is not None:
             result = recorder.record(primitive, operands, arrays, params, device, mode.taping)
-        elif tracked and mode.taping and (data := _shortcut(primitive, arrays, params, device)) is not None:
+        elif ((tracked and mode.taping) or mode.on_batches) and (
+            data := _shortcut(primitive, arrays, params, device)
+        ) is not None:
             result = wrap(primitive, operands, data, params, device)
         elif primitive.plain:
             result = Value(device.kernels[primitive](*arrays, **params), device)
@@ -132,7 +134,9 @@ def keepable(operand: Any) -> Any:
     if type(operand) is not Value:
         return operand
     data = operand.data
-    return operand.device.namespace.copy(data) if operand.memory and not isinstance(data, Spec) else data
+    if not operand.memory:
+        return data
+    return data.apart() if isinstance(data, Spec) else operand.device.namespace.copy(data)
 
 
 def _mixed_devices(primitive: Primitive, first: Device, second: Device) -> RuntimeError:

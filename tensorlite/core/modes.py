@@ -22,6 +22,7 @@ class Mode:
     """
 
     __slots__ = ("autocast", "device", "outer", "recorder", "scope", "taping")
+    on_batches = False
 
     def __init__(
         self, taping: bool, recorder: Any, device: Device | None, autocast: Any, scope: Any, outer: Any
@@ -65,6 +66,21 @@ class using:
 
 
 TAPED, UNTAPED = using(taping=True), using(taping=False)
+
+
+class _BatchMode(Mode):
+    __slots__ = ()
+    on_batches = True
+
+
+def on_whole_batches(function: Callable[..., R], *args: Any) -> R:
+    """Call a function for `vmap`: with no tape and no recorder, but free to take a device's shortcuts."""
+    mode = current()
+    try:
+        _MODE.set(_BatchMode(False, None, mode.device, mode.autocast, mode.scope, mode))
+        return function(*args)
+    finally:
+        _MODE.set(mode)
 
 
 def restores_mode(function: Callable[P, R]) -> Callable[P, R]:

@@ -47,6 +47,10 @@ class Spec:
     def owns_data(self) -> bool:
         return False
 
+    def apart(self) -> Spec:
+        """Return the same array in memory of its own, if it has any."""
+        return self
+
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(f"this {describe(self)} Tensor has no values: it is a placeholder, or came from one")
 

@@ -56,8 +56,8 @@ def open_module(thing: Any) -> tuple[Callable[[list[Any]], Any], list[Any]] | No
     return rebuild, parameters
 
 
-@functools.cache
-def _copies_plainly(kind: type) -> bool:
+@functools.lru_cache(maxsize=256)
+def _copies_plainly(kind: Any) -> bool:
     special = {"__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__", "__new__"}
     return all(special.isdisjoint(vars(base)) for base in kind.__mro__[:-1])
 
@@ -65,7 +65,7 @@ def _copies_plainly(kind: type) -> bool:
 def _copied(module: Any, replacements: dict[int, Any]) -> Any:
     """Return a deep copy with the same buffers, and with `replacements` by identity. Most modules need no protocol."""
     members = list(module.modules())
-    plain = [member for member in members if _copies_plainly(type(member))]
+    plain = [member for member in members if _copies_plainly(member.__class__)]
     memo = {id(buffer): buffer for member in members if member._buffers for buffer in member.buffers(recurse=False)}
     memo |= replacements | {id(member): object.__new__(type(member)) for member in plain}
     for member in plain:

@@ -18,7 +18,7 @@ from tensorlite.core.value import SHARED, Value
 from tensorlite.core.watching import watching
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.journal import Journal
-from tensorlite.primitives.shapes import iota
+from tensorlite.primitives.shapes import iota, subscript
 
 
 class _Link:
@@ -32,6 +32,11 @@ class _Link:
     @property
     def origin(self) -> Origin:
         return self.var.origin if self.var else NOWHERE
+
+
+def _as_numpy_would(result: Batch, primitive: Primitive) -> Batch:
+    """Copy an element that an index has picked. As a view, it would make the next write copy the whole array."""
+    return result.apart() if primitive is subscript and not result.shape else result
 
 
 class Mapper(Journal):
@@ -91,7 +96,9 @@ class Mapper(Journal):
         if self.outer is None and is_simple and not (taped and self._flows_outside(operands)):
             try:
                 data = on_arrays(primitive, device, *arrays, **params)
-                return Value(data, device, None, self._mapped if type(data) is Batch else self._steady)
+                if type(data) is not Batch:
+                    return Value(data, device, None, self._steady)
+                return Value(_as_numpy_would(data, primitive), device, None, self._mapped)
             except (ArithmeticError, LookupError, TypeError, ValueError):
                 pass  # The long way words the error.
         flags = [type(x) is Batch and x.scope is self.scope for x in arrays]
@@ -109,7 +116,9 @@ class Mapper(Journal):
             params.pop("donate", None)
             primitive.infer(*arrays, **params)  # An error in the shapes of one example says more.
             raise
-        return tuple(map(self._mapped_value, result)) if primitive.multiple else self._mapped_value(result)
+        if primitive.multiple:
+            return tuple([self._mapped_value(part, primitive) for part in result])
+        return self._mapped_value(result, primitive)
 
     def _flows_outside(self, operands: Sequence[Any]) -> bool:
         for x in operands:
@@ -119,9 +128,9 @@ class Mapper(Journal):
                 return True
         return False
 
-    def _mapped_value(self, whole: Value) -> Value:
+    def _mapped_value(self, whole: Value, primitive: Primitive) -> Value:
         link: Any = _Link(self.scope, True, None, whole.var) if whole.var else self._mapped
-        return Value(Batch(whole, self.scope), whole.device, None, link)
+        return Value(_as_numpy_would(Batch(whole, self.scope), primitive), whole.device, None, link)
 
     def _steady_value(self, value: Value, is_foreign_view: bool = False) -> Value:
         """Bring in a result that is the same for all examples."""

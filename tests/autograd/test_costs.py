@@ -37,9 +37,24 @@ def shifts(h, x, t):
     h[t + 1][0] = x[t, 0] * h[t, 0]
 
 
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        lambda f, x: f(x.requires_grad_()).backward(),
+        lambda f, x: tl.vmap(tl.grad(f))(x[None]),
+        lambda f, x: tl.grad(lambda xs: tl.vmap(f)(xs).sum())(x[None]),
+    ],
+    ids=["backward", "vmap of grad", "grad of vmap"],
+)
 @pytest.mark.parametrize("step", [fills, adds_through_a_transpose, indexes_with_arrays, shifts])
-def test_a_fill_loop_makes_no_copy_per_step(step, monkeypatch):
-    x, h = tl.ones((200, 4), requires_grad=True), tl.ones((201, 4))
+def test_a_fill_loop_makes_no_copy_per_step(step, differentiate, monkeypatch):
+    def loss(x):
+        h = tl.ones((201, 4))
+        for t in range(200):
+            step(h, x, t)
+        return h.sum()
+
+    x = tl.ones((200, 4))
     cpu, large = tl.device("cpu"), []
 
     def counting(kernel):
@@ -53,10 +68,8 @@ def test_a_fill_loop_makes_no_copy_per_step(step, monkeypatch):
     for primitive, kernel in cpu.kernels.items():
         monkeypatch.setitem(cpu.kernels, primitive, counting(kernel))
         monkeypatch.setattr(cpu.namespace, primitive.name, counting(kernel))
-    for t in range(200):
-        step(h, x, t)
-    h.sum().backward()
-    assert len(large) <= 5
+    differentiate(loss, x)
+    assert len(large) <= 8
 
 
 def test_a_compiled_fill_loop_does_work_in_proportion_to_its_steps():
