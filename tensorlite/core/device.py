@@ -38,6 +38,9 @@ class Executable(Protocol):
     def repeat(self, arrays: tuple[Any, ...], stacked: Sequence[bool], turns: int) -> bool:
         """Run `turns` times, each time on the next row of the arrays that are `stacked`."""
 
+    def listing(self) -> str:
+        """Return what it runs as text, a line for each kernel."""
+
 
 class Device(ABC):
     """A place where arrays live and kernels run. As a `with` block, it receives new Tensors.

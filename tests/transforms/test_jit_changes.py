@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import gc
 import math
+import random
 import re
 import time
 import types
@@ -382,6 +383,66 @@ def test_explain_gives_the_traces_their_kernels_and_every_reason():
         step(x)
     text = step.explain()
     assert counts(step) == (4, 1)
-    expected = ["(float64(40, 40))", "Calls: 2", "argument 0 has another shape, dtype", "a branch"]
+    expected = [
+        "(float64(40, 40))",
+        "Calls: 2",
+        "product",
+        "tanh",
+        "argument 0 has another shape, dtype",
+        "a branch",
+        "inv",
+    ]
     expected += ["`settings.depth` has changed from 1 to 2", "it changes `log`"]
     assert re.search(".*".join(map(re.escape, expected)), text, re.DOTALL), text
+
+
+# Random changes
+
+
+def eventful_run(seed, wrap):
+    """Call one function while its surroundings change at random, and return all that can be seen on the way."""
+    choose, seen = random.Random(seed), []
+    tensors = [vector(at, float) for at in range(3)]
+
+    def tensor():
+        kind, old = choose.random(), choose.choice(tensors)
+        new = old if kind < 0.3 else old[::-1] if kind < 0.45 else vector(choose.randrange(99), float)
+        tensors.append(new.requires_grad_() if kind > 0.9 else new)
+        return new
+
+    def holder():
+        return Batch(tensor(), (tensor(), choose.choice([1, 1, 1, 2])))
+
+    holders = [holder(), holder()]
+    writes = choose.random() < 0.5
+
+    def f(argument, other, rate):
+        with tl.no_grad():
+            if writes:
+                holders[0].x += other.y[0] * rate
+                argument[0] = holders[1].x[1]
+            total = sum((at + 1) * each.x - each.y[0] * each.y[1] for at, each in enumerate([*holders, other]))
+            return total * min(rate, 0.5) + argument + (other is holders[0]), holders[1].x
+
+    compiled, arguments = wrap(f), [tensor(), holder(), 0.25]
+    changes = [
+        lambda: setattr(choose.choice(holders), "x", tensor()),
+        lambda: setattr(choose.choice([*holders, arguments[1]]), "y", (tensor(), 1)),
+        lambda: holders.__setitem__(choose.randrange(2), choose.choice([holder(), holder(), *holders])),
+        lambda: arguments.__setitem__(0, tensor()),
+        lambda: arguments.__setitem__(1, choose.choice([holder(), holder(), *holders])),
+        lambda: arguments.__setitem__(2, choose.randrange(8) / 8),
+        holders.reverse,
+        lambda: None,
+    ]
+    for _ in range(14):
+        choose.choice(changes)()
+        total, same = compiled(*arguments)
+        assert same is holders[1].x or same.base is holders[1].x.base is not None
+        seen += [total, same.detach().copy(), tl.array([each.detach() for each in tensors])]
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_series_of_replacements_and_aliases_makes_a_trace_stale(seed):
+    assert_same(eventful_run(seed, tl.jit(strict=True)), eventful_run(seed, lambda f: f), 8)

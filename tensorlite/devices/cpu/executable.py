@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.compiler import memory
+from tensorlite.compiler.listing import listing
 from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Substitution
 from tensorlite.core.device import Device
@@ -134,6 +135,9 @@ class NativeProgram:
             if self._run(stage, arrays, self.steps, watching()):
                 return False
         return True
+
+    def listing(self) -> str:
+        return listing(self.steps)
 
     def _locate(self, access: Access) -> tuple[int, int]:
         buffer: Buffer = access.buffer

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.device import Device
+from tensorlite.core.errors import describe
 from tensorlite.core.modes import using
 from tensorlite.core.program import Program
 from tensorlite.core.value import Value
@@ -38,6 +39,11 @@ class TPUProgram:
         for target, result in zip(arrays[count:], results, strict=True):
             target[...] = result
         return True
+
+    def listing(self) -> str:
+        return "\n".join(
+            f"{each.primitive} into {', '.join(map(describe, each.results))}" for each in self.program.instructions
+        )
 
     def repeat(self, arrays: tuple[Any, ...], stacked: Sequence[bool], turns: int) -> bool:
         pairs = list(zip(arrays, stacked, strict=True))

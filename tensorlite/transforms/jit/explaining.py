@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import textwrap
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -70,4 +71,5 @@ class History:
             trace, program = entry.trace, entry.trace.recording.program
             counts = f"Operations: {len(program.instructions)}. Guards: {len(entry.guards.facts)}."
             lines += ["", entry.title[1], f"  Calls: {trace.calls}. {counts}"]
+            lines += [textwrap.indent(executable.listing(), "    ") for executable in trace.executables()]
         return "\n".join(lines + [f"\nFell back at {reason}" for reason in self.fallbacks])

@@ -79,7 +79,10 @@ class Trace:
             self.executable = self.routine.device.compile(self.recording.program, state)
 
     def executables(self) -> list[Executable]:
-        return [self.executable] if self.in_place else list(self.routine._executables.values())
+        if self.in_place:
+            return [self.executable]
+        parts = [each.params.get("routine") for each in self.pieces.instructions] if self.pieces else [self.routine]
+        return [executable for part in parts if part for executable in part._executables.values()]
 
     def overlaps(self, sources: Sequence[Handle]) -> bool:
         """Say whether a write would show, through memory shared with an ndarray, in another input."""

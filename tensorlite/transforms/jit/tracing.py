@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from tensorlite.core.apply import wrap
 from tensorlite.core.device import Device
 from tensorlite.core.effects import Attempt, has_effects
 from tensorlite.core.errors import user_line
@@ -63,12 +64,14 @@ class _Tracer(Tracer):
         self.take(root)
         return self.take(view)
 
-    def record(self, *call: Any) -> Any:
+    def record(self, primitive: Any, operands: Any, arrays: Any, params: Any, device: Any, taped: bool) -> Any:
+        if self.objection and not self.floats.arguments:  # The rest of the call only has to run.
+            return wrap(primitive, operands, device.kernels[primitive](*arrays, **params), params, device)
         if len(self.instructions) == MOST_OPERATIONS:
             self.object(f"it runs over {MOST_OPERATIONS:,} operations; write its long loop with tl.scan")
             self.reach.stop()
             self.forget()
-        return super().record(*call)
+        return super().record(primitive, operands, arrays, params, device, taped)
 
     def entry(self, function: Callable[..., Any], call: Any, leaves: Sequence[Any]) -> tuple[Any, Entry | None]:
         """Make the call. Return its result, and its entry unless there is an objection."""
