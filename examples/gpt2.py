@@ -38,13 +38,15 @@ class Attention(nn.Module):
         self.c_attn = Affine(width, 3 * width)
         self.c_proj = Affine(width, width)
 
-    def forward(self, x, past):
-        """Attend to earlier positions. With the keys and values of a `past`, `x` is the one position after it."""
-        query, key, value = self.c_attn(x).reshape(*x.shape[:2], 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-        if past:
-            key, value = tl.concatenate([past[0], key], 2), tl.concatenate([past[1], value], 2)
-        attended = F.scaled_dot_product_attention(query, key, value, is_causal=not past)
-        return self.c_proj(attended.swapaxes(1, 2).reshape(x.shape)), (key, value)
+    def forward(self, x, cache, positions):
+        """Attend to earlier positions, which a `cache` of keys and values holds if they are not all in `x`."""
+        parts = self.c_attn(x).reshape(*x.shape[:2], 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
+        if cache is None:
+            attended = F.scaled_dot_product_attention(*parts, is_causal=True)
+        else:
+            cache[:, :, :, positions] = parts[1:]
+            attended = F.scaled_dot_product_attention(parts[0], *cache, tl.arange(cache.shape[3]) <= positions[:, None])
+        return self.c_proj(attended.swapaxes(1, 2).reshape(x.shape))
 
 
 class Block(nn.Module):
@@ -58,10 +60,9 @@ class Block(nn.Module):
         )
         self.dropout = nn.Dropout(0.1)
 
-    def forward(self, x, past):
-        attended, present = self.attn(self.ln_1(x), past)
-        x = x + self.dropout(attended)
-        return x + self.dropout(self.mlp(self.ln_2(x))), present
+    def forward(self, x, cache, positions):
+        x = x + self.dropout(self.attn(self.ln_1(x), cache, positions))
+        return x + self.dropout(self.mlp(self.ln_2(x)))
 
 
 class GPT2(nn.Module):
@@ -74,18 +75,20 @@ class GPT2(nn.Module):
         self.h = nn.ModuleList([Block(n_embd, n_head) for _ in range(n_layer)])
         self.ln_f = nn.LayerNorm(n_embd)
 
-    def features(self, tokens, pasts=()):
-        """Return the last layer's output, and each layer's keys and values."""
-        start = pasts[0][0].shape[2] if pasts else 0
-        x = self.wte(tokens) + self.wpe(tl.arange(start, start + tokens.shape[1]))
-        presents = []
-        for block, past in zip(self.h, pasts or [None] * len(self.h), strict=True):
-            x, present = block(x, past)
-            presents.append(present)
-        return self.ln_f(x), presents
+    def features(self, tokens, positions, caches=None):
+        x = self.wte(tokens) + self.wpe(positions)
+        for block, cache in zip(self.h, caches or [None] * len(self.h), strict=True):
+            x = block(x, cache, positions)
+        return self.ln_f(x)
 
     def forward(self, tokens):
-        return F.linear(self.features(tokens)[0], self.wte.weight)
+        return F.linear(self.features(tokens, tl.arange(tokens.shape[1])), self.wte.weight)
+
+    def next_logits(self, tokens, positions, caches):
+        return self.wte.weight @ self.features(tokens[None], positions, caches)[0, -1]
+
+    # The caches keep their size and the position is a Tensor, so one compiled step serves every token.
+    compiled_logits = tl.jit(next_logits, strict=True)
 
     @tl.no_grad()
     def generate(self, tokens, count, temperature=0.8, top_k=40):
@@ -93,14 +96,16 @@ class GPT2(nn.Module):
         if len(tokens) + count > (limit := len(self.wpe.weight)):
             raise ValueError(f"{len(tokens)} tokens and {count} more exceed the model's {limit} positions")
         self.eval()
-        tokens, unread, pasts = list(tokens), list(tokens), ()
+        tokens, heads, width = list(tokens), self.h[0].attn.heads, self.wte.weight.shape[1]
+        room = -(-(len(tokens) + count) // 64) * 64
+        caches = [tl.zeros((2, 1, heads, room, width // heads), tl.float32) for _ in self.h]
+        run, start = self.next_logits, 0
         for _ in range(count):
-            features, pasts = self.features(tl.tensor([unread]), pasts)
-            logits = self.wte.weight @ features[0, -1]
-            likeliest = tl.argsort(logits)[-top_k:]
+            logits = run(tl.tensor(tokens[start:]), tl.arange(start, len(tokens)), caches)
+            run, start = self.compiled_logits, len(tokens)
+            likeliest = tl.argpartition(logits, -top_k)[-top_k:]
             # With Gumbel noise, the largest logit is a draw from their softmax.
-            unread = [int(likeliest[tl.argmax(logits[likeliest] + temperature * tl.random.gumbel(size=top_k))])]
-            tokens += unread
+            tokens.append(int(likeliest[tl.argmax(logits[likeliest] + temperature * tl.random.gumbel(size=top_k))]))
         return tokens
 
 

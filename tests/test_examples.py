@@ -35,8 +35,10 @@ def test_gpt2_gives_the_same_features_with_its_cache_as_without():
     for parameter in model.parameters():
         tl.nn.init.normal_(parameter, std=0.5)
     tokens = tl.random.randint(50, size=(2, 7))
-    _, pasts = model.features(tokens[:, :-1])
-    cached, whole = model.features(tokens[:, -1:], pasts)[0], model.features(tokens)[0]
+    caches, positions = [tl.zeros((2, 2, 2, 9, 8), tl.float32) for _ in model.h], tl.arange(7)
+    with tl.no_grad():
+        model.features(tokens[:, :-1], positions[:-1], caches)
+        cached, whole = model.features(tokens[:, -1:], positions[-1:], caches), model.features(tokens, positions)
     assert_allclose(cached[:, 0].numpy(), whole[:, -1].numpy(), atol=1e-5)
     with pytest.raises(ValueError, match="12 positions"):
         model.generate([3, 1, 4], 10)

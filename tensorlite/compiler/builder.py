@@ -215,7 +215,7 @@ class Builder:
             tall = self.reshape(x, (math.prod(stack) * rows, inner))
             product = self.matmul(tall, self.reshape(y, (inner, columns)), (tall.layout.shape[0], columns))
             return self.reshape(product, shape)
-        tiled = min(inner, columns) > 1 and rows * inner * columns >= _SMALLEST_TILED_PRODUCT
+        tiled = min(rows, inner, columns) > 1 and rows * inner * columns >= _SMALLEST_TILED_PRODUCT
         if tiled and self.supports("matmul", [x.dtype] * 3):
             pair = [self.stored(each) for each in (x, y)]
             return self.product([Ref(source, at.broadcast((*stack, *at.shape[-2:]))) for source, at in pair], shape)

@@ -16,6 +16,8 @@ from tensorlite.devices.cpu.llvm import Target
 
 PANEL_BYTES = 16 * 1024  # Of the right operand, to stay in the L1 cache.
 BLOCK_BYTES = 128 * 1024  # Of the left operand, to stay in the L2 cache.
+# With few rows, the time goes to reading a large right operand, of which the processor can fetch so many rows ahead.
+_STREAMED_BYTES, _STREAMS = 1 << 21, 16
 _PRODUCTS_PER_TASK = 200_000
 _MOST_TASKS = 256
 _FEWEST_USES = 3
@@ -52,6 +54,9 @@ def tiling(product: Product, target: Target, threads: int) -> Tiling:
     vectors = min(ceil(columns, lanes), target.registers // 8)
     width, height = vectors * lanes, min(rows, 12, (target.registers - vectors - 1) // vectors)
     depth = _even(inner, max(PANEL_BYTES // (width * itemsize), 128), lanes)
+    right = product.operands[1].layout
+    if rows <= 2 * height and right.strides[-1] == 1 and inner * columns * itemsize > _STREAMED_BYTES:
+        depth = _even(inner, _STREAMS, lanes)
     if product.left:
         run = inner // product.operands[3].layout.size
         depth = run * _even(inner // run, max(1, depth // run), 1)
