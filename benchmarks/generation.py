@@ -42,6 +42,6 @@ reference = AutoModelForCausalLM.from_pretrained(example["MODEL"]).eval()
 prompt = tokenizer.encode("The best way to learn calculus is").ids
 ours, first, quickest = timed(lambda: model.generate(prompt, COUNT, top_k=1))
 theirs, _, to_beat = timed(lambda: in_pytorch(reference, prompt))
-print(f"{to_beat / quickest:.2f}x | tensorlite {quickest:.1f} ms a token ({first:.1f} with compiling) | PyTorch {to_beat:.1f}")
+print(f"{to_beat / quickest:.2f}x | ms a token: tensorlite {quickest:.1f}, at first {first:.1f}; PyTorch {to_beat:.1f}")
 if ours != theirs:
     raise SystemExit("the tokens differ")

@@ -33,6 +33,15 @@ def permuted(x: Array, axes: Sequence[int]) -> Array:
     return x._replace(layout=x.layout.permute(axes))
 
 
+def sliced(x: Array, *index: Any) -> Array:
+    return x._replace(layout=x.layout.subscript(index))
+
+
+def inner_parts(rows: int, inner: int, columns: int) -> int:
+    """Return into how many products to cut one that is deep and has a small result, so that threads can share it."""
+    return min(16, 2 * (inner // (8 * max(rows, columns, 32))))
+
+
 def _memory_order(shape: tuple[int, ...], operands: Sequence[Array]) -> list[int]:
     """Return the order of axes in which a loop reads its largest operands straight through.
 
@@ -176,7 +185,7 @@ class Builder:
             return self.filled(combine == "multiply", x.dtype, shape)
         if count <= _SHORT:  # Written out, the terms fuse with what follows.
             picks = itertools.product(*(range(size) if at in axes else [slice(None)] for at, size in enumerate(domain)))
-            total, *terms = (x._replace(layout=x.layout.subscript(pick)) for pick in picks)
+            total, *terms = (sliced(x, *pick) for pick in picks)
             for term in terms:
                 total = self.map(combine, [total, term], x.dtype)
             return self.reshape(total, shape)
@@ -216,12 +225,26 @@ class Builder:
             product = self.matmul(tall, self.reshape(y, (inner, columns)), (tall.layout.shape[0], columns))
             return self.reshape(product, shape)
         tiled = min(rows, inner, columns) > 1 and rows * inner * columns >= _SMALLEST_TILED_PRODUCT
+        if tiled and not stack and (parts := inner_parts(rows, inner, columns)) > 1:
+            return self._product_in_parts(x, y, parts)
         if tiled and self.supports("matmul", [x.dtype] * 3):
             pair = [self.stored(each) for each in (x, y)]
             return self.product([Ref(source, at.broadcast((*stack, *at.shape[-2:]))) for source, at in pair], shape)
-        left = x._replace(layout=x.layout.subscript((..., None)))
-        right = y._replace(layout=y.layout.subscript((..., None, slice(None), slice(None))))
+        left, right = sliced(x, ..., None), sliced(y, ..., None, slice(None), slice(None))
         return self.reduce("add", self.map("multiply", [left, right], x.dtype), [len(shape) - 1], shape)
+
+    def _product_in_parts(self, x: Array, y: Array, parts: int) -> Array:
+        (rows, inner), columns = x.layout.shape, y.layout.shape[1]
+        length, whole = inner // parts, inner // parts * parts
+        left = permuted(self.reshape(sliced(x, ..., slice(whole)), (rows, parts, length)), (1, 0, 2))
+        products = self.matmul(
+            left, self.reshape(sliced(y, slice(whole)), (parts, length, columns)), (parts, rows, columns)
+        )
+        total = self.reduce("add", products, [0], (rows, columns))
+        if whole == inner:
+            return total
+        rest = self.matmul(sliced(x, ..., slice(whole, None)), sliced(y, slice(whole, None)), (rows, columns))
+        return self.map("add", [total, rest], x.dtype)
 
     def product(self, operands: list[Ref], shape: tuple[int, ...], left: Layout | None = None) -> Ref:
         """Add a tiled product. `Product` says what its operands and `left` are."""

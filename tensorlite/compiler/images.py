@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite.compiler.builder import INDEX, Builder, Unsupported, permuted
+from tensorlite.compiler.builder import INDEX, Builder, Unsupported, inner_parts, permuted, sliced
 from tensorlite.compiler.operations import Array
 from tensorlite.core.layout import Layout
 from tensorlite.primitives.pooling import places
@@ -64,40 +64,44 @@ def _offsets(layout: Layout) -> np.ndarray:
 
 
 def _patch_product(build: Builder, x: Array, right: Array, window: Window, transposed: bool) -> Array:
-    """Multiply each group's patches, or their transpose, by that group's matrix in `right`."""
-    groups, inner, columns = right.layout.shape
+    """Multiply each part of the batch and group's patches, or their transpose, by its matrix in `right`."""
+    parts, groups, inner, columns = right.layout.shape
     if columns < 2 or not inner or not x.layout.size or not build.supports("matmul", [x.dtype] * 3):
         raise Unsupported
     positions = window.positions(x.layout.shape[2:])
     images = build.whole(_padded(build, _channels_last(x), window, 0))
     patches = _windows(Layout.dense(images.layout.shape), window, positions)
     channels = patches.shape[-1] // groups
-    patches = patches._replace(shape=(*patches.shape[:-1], channels))
+    patches = patches._replace(shape=(patches.shape[0] // parts, *patches.shape[1:-1], channels))
     sides = [patches.permute(range(1 + window.ndim)), patches.permute(range(1 + window.ndim, len(patches.shape)))]
     rows, along = map(_offsets, reversed(sides) if transposed else sides)
     # The longest runs of evenly spaced columns that divide them all.
     step = int(along[1] - along[0]) if inner > 1 else 1
     even = int(np.gcd.reduce([inner, *(np.flatnonzero(np.diff(along) != step) + 1)]))
     run = max(length for length in range(1, min(even, _LONGEST_RUN) + 1) if even % length == 0)
-    left = Layout((groups, len(rows), inner), (channels, 0, step))
+    left = Layout((parts, groups, len(rows), inner), (patches.shape[0] * patches.strides[0], channels, 0, step))
     tables = [build.table(rows), build.table(along[::run].copy())]
-    return build.product([images, build.stored(right), *tables], (groups, len(rows), columns), left)
+    return build.product([images, build.stored(right), *tables], (parts, groups, len(rows), columns), left)
 
 
 def convolve_images(build: Builder, x: Array, weight: Array, *, window: Window, groups: int) -> list[Array]:
     outputs, *rest = weight.layout.shape
     batch, positions, each = x.layout.shape[0], window.positions(x.layout.shape[2:]), outputs // groups
     grouped = build.reshape(weight, (groups, each, *rest))
-    filters = build.reshape(permuted(grouped, (0, *range(3, len(rest) + 2), 2, 1)), (groups, math.prod(rest), each))
-    product = permuted(_patch_product(build, x, filters, window, False), (1, 0, 2))
+    filters = build.reshape(permuted(grouped, (0, *range(3, len(rest) + 2), 2, 1)), (1, groups, math.prod(rest), each))
+    product = permuted(_patch_product(build, x, filters, window, False), (0, 2, 1, 3))
     return [_channels_first(build.reshape(product, (batch, *positions, outputs)))]
 
 
 def correlate_images(build: Builder, x: Array, y: Array, *, window: Window, groups: int) -> list[Array]:
     batch, outputs, *positions = y.layout.shape
     channels, each = x.layout.shape[1] // groups, outputs // groups
-    slopes = build.reshape(_channels_last(y), (batch * math.prod(positions), groups, each))
-    product = _patch_product(build, x, permuted(slopes, (1, 0, 2)), window, True)
+    rows, inner = channels * math.prod(window.size), batch * math.prod(positions)
+    most = 4 * inner_parts(rows, inner, each)
+    parts = max([count for count in range(1, most + 1) if batch % count == 0], default=1)
+    slopes = build.reshape(_channels_last(y), (parts, inner // parts, groups, each))
+    product = _patch_product(build, x, permuted(slopes, (0, 2, 1, 3)), window, True)
+    product = build.reduce("add", product, [0], (groups, rows, each))
     weights = build.reshape(product, (groups, *window.size, channels, each))
     weights = permuted(weights, (0, window.ndim + 2, window.ndim + 1, *range(1, window.ndim + 1)))
     return [build.reshape(build.copy(weights), (outputs, channels, *window.size))]
@@ -144,7 +148,7 @@ def convolve_transposed(
     result = build.filled(0, y.dtype, (y.layout.shape[0], *extents, groups * channels))
     for phase in itertools.product(*map(partial(_phases, window), range(window.ndim), extents, y.layout.shape[2:])):
         pixels, taps, lengths, padding, dilation = zip(*phase, strict=True)
-        filters = swapped._replace(layout=swapped.layout.subscript((..., *taps)))
+        filters = sliced(swapped, ..., *taps)
         (part,) = convolve_images(
             build, y, filters, window=Window(lengths, (1,) * window.ndim, padding, dilation), groups=groups
         )

@@ -11,7 +11,7 @@ from tensorlite.core.device import Executable
 from tensorlite.core.value import Spec, Value
 from tensorlite.graph.formulas import inputs_like, signature
 from tensorlite.handle.journal import Journal
-from tensorlite.handle.memory import View, drop_views, is_exclusive, value_of
+from tensorlite.handle.memory import View, drop_views, is_exclusive, root_of, value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
 
 Rule = Callable[[Tensor, Tensor, dict[str, Any], Mapping[str, Any]], None]
@@ -27,6 +27,15 @@ class _Dial(Tensor):
 
     def __bool__(self) -> bool:
         return True
+
+
+def _peek(count: Tensor) -> Any:
+    """Return the array of a view without making its Value, which the next step's count would only throw away."""
+    view, value = count._memory, root_of(count)._value
+    data = value.data
+    for primitive, params in view.steps if type(view) is View else ():
+        data = value.device.kernels[primitive](data, **params)
+    return data
 
 
 class FusedRule:
@@ -52,14 +61,14 @@ class FusedRule:
         device, targets = param.device, [each._value.data for each in written]
         arrays = [*targets, value_of(grad).data, *map(device.from_host, self.dials.values())]
         if "step" in state:
-            arrays.append(value_of(state["step"]).data)
+            arrays.append(_peek(state["step"]))
         key = self.key, device.name, *state, *map(signature, arrays)
         kernel: Any = _kernels.get(key, key)
         if kernel is key:
             if len(_kernels) >= _MOST_KERNELS:
                 _kernels.clear()
             kernel = _kernels[key] = self._compile(device, list(state), arrays)
-        if kernel is None or any([isinstance(array, np.generic) for array in arrays]):
+        if kernel is None or len(set(map(type, arrays))) > 1:  # A NumPy scalar has no address.
             del arrays, targets
             return self.rule(param, grad, state, self.settings)
         kernel((*arrays, *targets))

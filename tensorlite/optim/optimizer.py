@@ -14,7 +14,7 @@ from tensorlite.core.modes import TAPED, current, no_grad
 from tensorlite.core.nests import map_leaves
 from tensorlite.core.tape import can_flow
 from tensorlite.core.watching import watching
-from tensorlite.handle.memory import is_leaf, is_scalar, value_of
+from tensorlite.handle.memory import is_leaf, is_scalar, root_of, value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.creation import array, zeros
 from tensorlite.optim.fusing import FusedRule
@@ -132,9 +132,13 @@ class Optimizer:
         state = self.state.setdefault(param, {})
         if not state:
             state.update(self.initial_state(param, group))
-        device, dtype = param.device, param.dtype
+        value = value_of(param)
+        device, dtype = value.device, value.data.dtype
         for name, held in state.items():
             if isinstance(held, Tensor):
+                whole = root_of(held)._value  # Which is quicker to ask than a view, such as the count of steps.
+                if whole.device is device and (name == "step" or whole.data.dtype is dtype):
+                    continue
                 wanted = dtype if held.dtype != dtype and _has_dtype_of_param(name, held) else held.dtype
                 if held.device is not device or held.dtype != wanted:
                     state[name] = held.to(device).to(wanted)

@@ -120,17 +120,17 @@ class Adam(_Adaptive):
         return _with_decay(param, grad, group)
 
     def _update_real(self, param: Tensor, grad: Tensor, state: State, group: Settings) -> None:
-        grad = self._decay(param, grad, group)
         beta1, beta2 = group["betas"]
         mean, square, step = state["exp_avg"], state["exp_avg_sq"], _step(state)
+        # Both corrections for the averages' start at 0 are folded into scalars.
+        root = (1 - beta2**step) ** 0.5
+        rate, floor = _like(param, group["lr"] * root / (1 - beta1**step)), _like(param, group["eps"] * root)
+        grad = self._decay(param, grad, group)
         mean += _like(param, 1 - beta1) * (grad - mean)
         _average_square(square, grad, beta2)
         if group["amsgrad"]:
             square = maximum(state["max_exp_avg_sq"], square, out=state["max_exp_avg_sq"])
-        # Both corrections for the averages' start at 0 are folded into scalars.
-        root = (1 - beta2**step) ** 0.5
-        rate = group["lr"] * root / (1 - beta1**step)
-        param -= _like(param, rate) * mean / (sqrt(square) + _like(param, group["eps"] * root))
+        param -= rate * mean / (sqrt(square) + floor)
 
 
 class AdamW(Adam):

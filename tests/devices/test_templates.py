@@ -1,10 +1,11 @@
-"""Triangular solves, Cholesky's factorization and attention in native code, against SciPy and the plain kernels."""
+"""Products, triangular solves, Cholesky and attention in native code, against SciPy and the plain kernels."""
 
 import numpy as np
 import pytest
 import scipy.linalg
 
 import tensorlite as tl
+from tensorlite.devices.cpu import runtime
 from tests.rig.oracles import assert_same, compiled_call
 
 
@@ -61,3 +62,28 @@ def test_attention_in_blocks_gives_what_its_kernel_gives(causal, dropout):
     expected = both(query, key, value)
     tl.manual_seed(0)
     assert_same(compiled_call(both, query, key, value), expected, 64)
+
+
+@pytest.mark.parametrize("shape", [(3, 1031, 40), (1, 700, 900), (5, 1100, 500), (900, 700, 1)])
+def test_deep_and_skinny_products_match_numpy(shape):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, size).astype(np.float32) for size in (shape[:2], shape[1:]))
+    assert_same(compiled_call(lambda a, b, c: (a @ b + 1, a @ c.T), a, b, b.T.copy()), (a @ b + 1, a @ b))
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 1.5),
+        ({"cpu.max": "max 100000\n"}, np.inf),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, np.inf),
+    ],
+)
+def test_the_pool_keeps_to_a_containers_quota(files, cores, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert runtime._quota(tmp_path) == cores
+    monkeypatch.setattr(runtime, "_quota", lambda: cores)
+    assert 1 <= runtime.thread_count() <= cores

@@ -21,7 +21,7 @@ _PRODUCTS = 1 << 19  # Where OpenBLAS would wake a pool of its own, which then s
 _MANY_PASSES = 1 << 14
 _FEW_PASSES = 1 << 16
 _ONE_PASS = 1 << 18
-_INNER_LOOPS = 1 << 13  # NumPy spends some 20 ns on starting each.
+_INNER_LOOPS = 1 << 11  # NumPy spends some 20 ns on starting each.
 
 Choice = Callable[..., Any]
 """Takes a kernel's arguments, and says whether native code pays."""
@@ -55,9 +55,9 @@ def _has_many_choices(*operands: Any) -> Any:
 
 
 def _is_slow_in_numpy(*arrays: Any) -> bool:
-    """Say whether one pass over these arrays is long, or is made of many short inner loops."""
+    """Say whether a pass over arrays of different shapes is long, or is made of many short inner loops."""
     loops = np.nditer(arrays, ["external_loop", "zerosize_ok"])
-    return loops.itersize >= _ONE_PASS or (loops.itersize > 0 and loops.itersize // len(loops[0]) >= _INNER_LOOPS)
+    return loops.itersize >= _FEW_PASSES or (loops.itersize > 0 and loops.itersize // len(loops[0]) >= _INNER_LOOPS)
 
 
 def _has_slow_arithmetic(x: Any, y: Any) -> Any:
@@ -68,7 +68,7 @@ def _has_slow_arithmetic(x: Any, y: Any) -> Any:
 
 def _has_slow_reduction(x: Any, *, axes: tuple[int, ...], keepdims: bool) -> Any:
     kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return x.size >= 2 * _INNER_LOOPS and _is_slow_in_numpy(x, np.empty(kept, bool))
+    return x.size >= _MANY_PASSES and _is_slow_in_numpy(x, np.empty(kept, bool))
 
 
 _IMAGES = _each("convolve_images convolve_transposed", _has_many_taps) | _each(

@@ -90,8 +90,7 @@ def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Ne
         )
         kernel = _relaid(kernel, lambda layout: recut(layout, shape))
     lanes, axes = lanes_for(kernel, vector_bytes), range(len(kernel.extents))
-    # A scatter may hit one place twice, so only axes that its indices do not touch can run together.
-    free = [axis for axis in axes if all(s.shift is None or s.access.layout.strides[axis] for s in kernel.stores)]
+    free = _free_axes(kernel)
     vector = min(reversed(free), key=lambda axis: _vector_cost(kernel, axis, lanes), default=None)
 
     reductions = [set(store.reduced) for store in kernel.stores if store.reduced]
@@ -110,13 +109,19 @@ def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Ne
     if len(free) == len(order) > 1 and order[-1] == vector:
         nest = _tiled(nest)
     if threaded:
-        _share(nest, [order.index(axis) for axis in free])
+        _share(nest)
     before, after = _packed(nest), _partial_results(nest)
     return [
         *(each for pack in before for each in arrange(pack, vector_bytes)),
         nest,
         *(each for join in after for each in arrange(join, vector_bytes, threaded=False)),
     ]
+
+
+def _free_axes(kernel: Kernel) -> list[int]:
+    """A scatter may hit one place twice, so only axes that its indices do not touch can run together."""
+    scatters = [store.access.layout for store in kernel.stores if store.shift is not None]
+    return [axis for axis in range(len(kernel.extents)) if all(layout.strides[axis] for layout in scatters)]
 
 
 def _packable(kernel: Kernel) -> list[int]:
@@ -133,9 +138,12 @@ def _vector_cost(kernel: Kernel, axis: int, lanes: int) -> float:
     """Return the cost of a point if vectors run along this axis."""
     extent, packable = kernel.extents[axis], _packable(kernel)
     total = (cost(kernel.body) + len(kernel.stores)) / min(lanes, extent)
+    varies: list[bool] = []
     for at, each in enumerate(kernel.body):
+        moved = any(varies[operand] for operand in each.operands)
+        varies.append(moved or (each.has_layout and each.detail.layout.strides[axis] != 0))
         if each.name == "load" and at not in packable:
-            total += each.detail.layout.strides[axis] not in (0, 1)
+            total += moved or each.detail.layout.strides[axis] not in (0, 1)
     for store in kernel.stores:
         terms = math.prod(kernel.extents[each] for each in store.reduced)
         if axis in store.reduced:
@@ -181,18 +189,21 @@ def _packed(nest: Nest) -> list[Kernel]:
     return copies
 
 
-def _share(nest: Nest, free: list[int]) -> None:
+def _share(nest: Nest) -> None:
     """Cut a large nest into tasks, along the outermost axis that gives enough."""
     wanted = min(_MOST_TASKS, math.prod(nest.extents) * (cost(nest.body) + len(nest.stores)) // _WORK_PER_TASK)
+    free = _free_axes(nest)
     if wanted < 2 or not free:
         return
 
     def most(axis: int) -> int:
         # Each task keeps a copy of a result that it reduces into, which must stay small beside its own work.
         terms = [math.prod(nest.extents[at] for at in store.reduced) for store in nest.stores if axis in store.reduced]
-        return min([wanted, nest.turns(axis), *(count // 16 for count in terms)])
+        # Tasks that scatter into neighbouring columns would take each other's cache lines.
+        spans = [abs(s.access.layout.strides[axis]) * nest.extents[axis] for s in nest.stores if s.shift is not None]
+        return min([wanted, nest.turns(axis), *(count // 16 for count in terms), *(span // 256 for span in spans)])
 
-    axis = max(sorted(free), key=lambda axis: min(most(axis), 8))
+    axis = max(free, key=lambda axis: min(most(axis), 8))
     if most(axis) > 1:
         nest.split_axis, nest.tasks = axis, most(axis) // 2 * 2
 
