@@ -32,10 +32,11 @@ def listing(blueprint: Blueprint) -> str:
     names = {var: printable(name) for var, name in zip(program.inputs, blueprint.inputs, strict=True)}
     writer = _Writer(names, several=len(devices_of(program)) > 1)
     arguments = ", ".join(map(writer.declare, blueprint.arguments.values()))
+    held = {var: name for name, var in zip(blueprint.inputs, program.inputs, strict=True) if name in blueprint.weights}
+    read = [x for each in program.instructions for x in each.operands if type(x) is Var and x in held]
     lines = [
-        f"  {'state' if name in blueprint.state else 'weight'} {writer.declare(var)}"
-        for name, var in zip(blueprint.inputs, program.inputs, strict=True)
-        if name in blueprint.weights
+        f"  {'state' if held[var] in blueprint.state else 'weight'} {writer.declare(var)}"
+        for var in dict.fromkeys([*read, *held])
     ]
     lines += writer.lines(program, 1)
     results = zip(blueprint.outputs, program.outputs, strict=True)

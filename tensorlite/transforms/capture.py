@@ -30,7 +30,7 @@ from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.primitives.programs import call
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
 from tensorlite.transforms.jit.recording import Recording
-from tensorlite.transforms.naming import Signature, gives_names, is_array, parameter_names
+from tensorlite.transforms.naming import Signature, gives_names, is_array, parameter_names, variables_of
 from tensorlite.transforms.routine import Routine
 from tensorlite.transforms.sketch import Sketch, placeholder
 
@@ -68,7 +68,7 @@ def capture(f: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> 
     with using(recorder=None, taping=True, scope=()), Sketch(name_of(f), arguments) as sketch:
         result = sketch.run(f, args, kwargs, [leaf for leaf in leaves if not is_array(leaf)])
         sketch.refuse_python_state()
-        graph._fill(signature, *sketch.conclude(result, sketch.reached()))
+        graph._fill(signature, *sketch.conclude(result, sketch.reached(), variables_of(f)))
     return graph
 
 
@@ -100,8 +100,8 @@ class Graph:
         with ExitStack() as stack:
             stack.enter_context(using(recorder=None, taping=True, scope=()))
             sketch = stack.enter_context(Sketch("graph", {}, is_block=True))
-            sketch.take_all(things, {**caller.f_globals, **caller.f_locals})
-            self._block = stack.pop_all(), sketch, list(filter(gives_names, things))
+            sketch.take_all(things)
+            self._block = stack.pop_all(), sketch, list(filter(gives_names, things)), {**caller.f_globals, **caller.f_locals}
         return self
 
     def output(self, *results: Any, **named_results: Any) -> None:
@@ -117,7 +117,7 @@ class Graph:
         self._outputs = earlier | named_results if named_results else earlier + results
 
     def __exit__(self, *error: Any) -> None:
-        (stack, sketch, owners), outputs = self._block, self._outputs
+        (stack, sketch, owners, variables), outputs = self._block, self._outputs
         self._block = self._outputs = None
         if error[0] is not None:
             stack.__exit__(*error)
@@ -125,7 +125,7 @@ class Graph:
         with stack:
             result = outputs[0] if type(outputs) is tuple and len(outputs) == 1 else outputs
             signature = Signature(dict(zip(sketch.argument_names, sketch.arguments, strict=True)))
-            self._fill(signature, *sketch.conclude(result, owners))
+            self._fill(signature, *sketch.conclude(result, owners, variables))
 
     # What it holds
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -50,11 +50,23 @@ def _is_owner(kind: type) -> bool:
     return any(is_ours(base) and base.__name__ in ("Module", "Optimizer") for base in kind.__mro__)
 
 
-def names_of_weights(owners: Iterable[Any]) -> dict[int, str]:
-    """Name Tensors, by their identity, as the outermost Module that holds each does, or after an optimizer's entry."""
-    owners = list(filter(gives_names, owners))
-    members = [pair for each in owners if is_module(each) for pair in (*each.named_parameters(), *each.named_buffers())]
-    names = {id(root_of(tensor)): name for name, tensor in sorted(members, key=lambda pair: pair[0].count("."))}
+def names_of_weights(used: Container[int], owners: Iterable[Any], variables: Mapping[str, Any]) -> dict[int, str]:
+    """Name Tensors, by their identity, after the outermost Module or the optimizer that holds each, or a variable.
+
+    Where there are several such Modules, each name starts with that of the Module.
+    """
+    owners, called = list(filter(gives_names, owners)), {id(thing): name for name, thing in variables.items()}
+    members = [
+        (id(root_of(tensor)), module, path)
+        for module in filter(is_module, owners)
+        for path, tensor in (*module.named_parameters(), *module.named_buffers())
+    ]
+    holders = {key: rest for key, *rest in sorted(members, key=lambda each: each[2].count(".")) if key in used}
+    several = len({id(module) for module, _ in holders.values()}) > 1
+    names = called | {
+        key: f"{called.get(id(module), type(module).__name__)}.{path}" if several else path
+        for key, (module, path) in holders.items()
+    }
     for optimizer in (each for each in owners if not is_module(each)):
         for at, (parameter, state) in enumerate(getattr(optimizer, "state", {}).items()):
             for key, held in state.items():
@@ -64,6 +76,15 @@ def names_of_weights(owners: Iterable[Any]) -> dict[int, str]:
         for group in getattr(optimizer, "param_groups", ()):
             names.update({id(dial): key for key, dial in group.for_rules().items() if isinstance(dial, Tensor)})
     return names | {id(STATE): "random_state"}
+
+
+def variables_of(function: Callable[..., Any]) -> Mapping[str, Any]:
+    """Return the global and the enclosing variables that a function names."""
+    try:
+        enclosing, named_globals, *_ = inspect.getclosurevars(function)
+    except (TypeError, ValueError):  # It is another kind of callable, or one of them has no value yet.
+        return {}
+    return {**named_globals, **enclosing}
 
 
 def parameter_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -10,7 +10,7 @@ from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.errors import TraceError, user_line
 from tensorlite.core.modes import current
-from tensorlite.core.program import Program, Var
+from tensorlite.core.program import Origin, Program, Var
 from tensorlite.core.sizes import Size
 from tensorlite.core.value import Spec, Value
 from tensorlite.graph.blueprint import Blueprint, Recurrence, unique
@@ -64,6 +64,7 @@ class Sketch(Tracer):
         self._new_leaves: dict[Any, tuple[str, int]] = {}
         super().__init__(list(arguments.values()), (title, user_line()))
         self.placer = Placer()
+        self._has_gradients = False
 
     def add_argument(self, tensor: Tensor) -> None:
         name = value_of(tensor).data.name
@@ -74,12 +75,10 @@ class Sketch(Tracer):
         self.visible.add(id(tensor))
         self.take(tensor)
 
-    def take_all(self, things: Iterable[Any], variables: Mapping[str, Any]) -> None:
-        """Take the Tensors among `things`. Those that are among the `variables` get their names."""
+    def take_all(self, things: Iterable[Any]) -> None:
         for thing in things:
             if issubclass(type(thing), Tensor) and hasattr(thing, "_memory"):
                 self._capture(root_of(thing), ("weight", self.place[1]))
-        self.names.update({id(x): name for name, x in variables.items() if issubclass(type(x), Tensor)})
 
     def reached(self) -> Iterable[Any]:
         """Return the objects that the function could reach."""
@@ -98,12 +97,19 @@ class Sketch(Tracer):
                 self._new_leaves.setdefault(node, user_line())
         return super().record(primitive, operands, *rest)
 
+    def origin(self) -> Origin:
+        """Give a scope to what an optimizer does: that which follows a backward pass, off the tape."""
+        origin = super().origin()
+        self._has_gradients |= origin.backward
+        is_update = self._has_gradients and not (origin.backward or origin.scope or current().taping)
+        return origin._replace(scope=("update",)) if is_update else origin
+
     def note_recurrence(self, kind: str, reverse: bool, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
         given, made = ([x if x is None else self.var_for(value_of(x)) for x in each] for each in (operands, results))
         self.recurrences.append(Recurrence(kind, reverse, given, made))
 
-    def conclude(self, result: Any, owners: Iterable[Any]) -> tuple[Recording, Blueprint, dict[str, Handle]]:
-        """Return the graph that gives `result`, and its weights, which the Modules and optimizers `owners` name.
+    def conclude(self, result: Any, owners: Iterable[Any], variables: Mapping[str, Any]) -> tuple[Recording, Blueprint, dict[str, Handle]]:
+        """Return the graph that gives `result`, and its weights, which `owners` and `variables` help to name.
 
         Every Tensor is then as it was before.
         """
@@ -126,7 +132,8 @@ class Sketch(Tracer):
         for position, (var, output) in enumerate(zip(recording.program.outputs, recording.outputs, strict=True)):
             if output.flow is Flow.NONE and var in reached and position >= len(recording.written):
                 recording.outputs[position] = output._replace(flow=Flow.LIVE)
-        blueprint, weights = self._named(recording, returned, owners)
+        labels = {key: name.strip("`") for key, name in self.names.items()}
+        blueprint, weights = self._named(recording, returned, labels | names_of_weights(self._taken, owners, variables))
         self.undo()
         return recording, blueprint, weights
 
@@ -152,9 +159,8 @@ class Sketch(Tracer):
         self.captured = {key: each for key, each in self.captured.items() if key in self._taken}
 
     def _named(
-        self, recording: Recording, returned: list[tuple[str, Value]], owners: Iterable[Any]
+        self, recording: Recording, returned: list[tuple[str, Value]], labels: Mapping[int, str]
     ) -> tuple[Blueprint, dict[str, Handle]]:
-        labels = {key: name.strip("`") for key, name in self.names.items()} | names_of_weights(owners)
         names = dict(zip(map(id, self.arguments), self.argument_names, strict=True))
         taken = {*self.argument_names, *(name for name, _ in returned)}
         gradients = {id(access.before): owner for owner, access in self.grads_touched()}
