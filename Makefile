@@ -1,7 +1,9 @@
 PYTHON ?= python3
+CONDA ?= micromamba
 BIN := .venv/bin
+ORT := $(CURDIR)/build/onnxruntime
 
-.PHONY: demo test bench
+.PHONY: demo test bench deploy
 
 demo: .venv/has-test
 	$(BIN)/python examples/digits.py
@@ -17,6 +19,21 @@ bench: .venv/has-bench
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/table.py cpu tensorlite-jit,torch-eager,torch-compile,jax-jit
+
+# The exported digits model without Python. It needs Node.js, a C++ compiler, and micromamba or CONDA=conda.
+deploy: .venv/has-test examples/deploy/node_modules build/digits
+	$(BIN)/python examples/deploy/compare.py build/digits.onnx "node examples/deploy/digits.js" build/digits
+
+examples/deploy/node_modules: examples/deploy/package.json
+	npm install --prefix examples/deploy --no-package-lock --no-audit --no-fund --ignore-scripts
+	touch $@
+
+build/onnxruntime/include:
+	$(CONDA) create --quiet --yes --prefix "$(ORT)" --override-channels --channel conda-forge "onnxruntime-cpp >=1.22 *cpu"
+
+build/digits: examples/deploy/digits.cpp | build/onnxruntime/include
+	$(CXX) -std=c++17 -O2 -Wall $< -o $@ -I"$(ORT)/include/onnxruntime/core/session" \
+		-L"$(ORT)/lib" -Wl,-rpath,"$(ORT)/lib" -lonnxruntime
 
 # The virtual environment, with the extra that the file is named after.
 .venv/has-%: pyproject.toml

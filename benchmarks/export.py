@@ -47,7 +47,7 @@ def twins(build):
     ours, theirs = build(tl.nn).eval(), build(torch.nn).eval()
     for name, tensor in ours.state_dict().items():
         if "running" in name:
-            tensor[...] = rng.uniform(0.5, 1.5, tensor.shape)
+            tensor[...] = tensor + rng.uniform(-0.1, 0.1, tensor.shape)
     theirs.load_state_dict({name: torch.tensor(tensor.copy().numpy()) for name, tensor in ours.state_dict().items()})
     return ours, theirs
 

@@ -99,9 +99,9 @@ class Sketch(Tracer):
 
     def origin(self) -> Origin:
         """Give a scope to what an optimizer does: that which follows a backward pass, off the tape."""
-        origin = super().origin()
+        origin, mode = super().origin(), current()  # A view is worked out on the tape, also within `no_grad`.
         self._has_gradients |= origin.backward
-        is_update = self._has_gradients and not (origin.backward or origin.scope or current().taping)
+        is_update = self._has_gradients and not (origin.backward or origin.scope or (mode.taping and mode.outer.taping))
         return origin._replace(scope=("update",)) if is_update else origin
 
     def note_recurrence(self, kind: str, reverse: bool, operands: Sequence[Any], results: Sequence[Tensor]) -> None:

@@ -52,7 +52,14 @@ def scattered(xp: Any, base: Wire, index: Wire, values: Wire, how: str, axis: in
 def _reshape(xp: Any, x: Wire, shape: Shape) -> Wire:
     while x.source[0] == "reshape":
         x = x.source[1][0]
-    return x if same(x.shape, shape) else xp.op("Reshape", x, shape, allowzero=1)
+    if same(x.shape, shape):
+        return x
+    # A constant shape spares the runtime some nodes. In it, 0 keeps an axis and -1 takes what is left.
+    named = [axis for axis, size in enumerate(shape) if type(size) is Size]
+    kept = all(same(x.shape[axis : axis + 1], shape[axis : axis + 1]) for axis in named)
+    if kept or len(named) == 1:
+        return xp.op("Reshape", x, [(0 if kept else -1) if type(size) is Size else size for size in shape])
+    return xp.op("Reshape", x, shape, allowzero=1)
 
 
 @rule("permute")
