@@ -66,7 +66,12 @@ def cnn():
         stages = [
             layer
             for inputs, outputs in [(1, 16), (16, 32)]
-            for layer in (nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2))
+            for layer in (
+                nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False),
+                nn.BatchNorm2d(outputs),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+            )
         ]
         return nn.Sequential(*stages, nn.Flatten(), nn.Dropout(0.1), nn.Linear(128, 10))
 
@@ -110,7 +115,9 @@ def export_from_pytorch(model, example, shape, path, torchscript):
     named = {axis: size for axis, size in enumerate(shape) if isinstance(size, str)}
     sizes = {"dynamic_axes": {"x": named}} if torchscript else {"dynamic_shapes": (named,), "external_data": False}
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model.eval(), (torch.tensor(example),), path, input_names=["x"], dynamo=not torchscript, **sizes)
+        torch.onnx.export(
+            model.eval(), (torch.tensor(example),), path, input_names=["x"], dynamo=not torchscript, **sizes
+        )
 
 
 def seconds(function, *arguments):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections import Counter
 from typing import Any
 
@@ -12,8 +13,9 @@ from tensorlite.graph.listing import printable, scope_of
 from tensorlite.graph.placement import stages
 from tensorlite.primitives.shapes import transfer
 
-_LOOKALIKES = str.maketrans("/:^", "\N{DIVISION SLASH}\N{RATIO}\N{MODIFIER LETTER CIRCUMFLEX ACCENT}")
-"""For the characters that mean something in a reference to a node."""
+_LOOKALIKES = {ord(mark): ord(mark) + 0xFEE0 for mark in set(string.punctuation) - set("._-,()[]")}  # Full-width forms.
+_LOOKALIKES |= str.maketrans(" <>/:\"'\\", "\u00a0\u2039\u203a\u2215\u2236\u2033\u2032\u2216")
+"""TensorBoard puts a node's name into references and CSS selectors, where these marks would break the picture."""
 
 
 def fill_graph_def(graph: Any, blueprint: Blueprint) -> None:
@@ -38,6 +40,8 @@ def fill_graph_def(graph: Any, blueprint: Blueprint) -> None:
                     var.device,
                 )
         node = graph.node.add(name=name, op=op, input=[makers[var] for var in operands], device=str(device))
+        if wanted != (exact := "/".join(path)):
+            node.attr["name"].s = exact.encode()
         node.attr["type"].s = ", ".join(map(describe, results)).encode()
         for position, var in enumerate(results):
             makers[var] = f"{name}:{position}" if position else name

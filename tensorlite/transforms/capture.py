@@ -101,7 +101,12 @@ class Graph:
             stack.enter_context(using(recorder=None, taping=True, scope=()))
             sketch = stack.enter_context(Sketch("graph", {}, is_block=True))
             sketch.take_all(things)
-            self._block = stack.pop_all(), sketch, list(filter(gives_names, things)), {**caller.f_globals, **caller.f_locals}
+            self._block = (
+                stack.pop_all(),
+                sketch,
+                list(filter(gives_names, things)),
+                {**caller.f_globals, **caller.f_locals},
+            )
         return self
 
     def output(self, *results: Any, **named_results: Any) -> None:

@@ -108,7 +108,9 @@ class Sketch(Tracer):
         given, made = ([x if x is None else self.var_for(value_of(x)) for x in each] for each in (operands, results))
         self.recurrences.append(Recurrence(kind, reverse, given, made))
 
-    def conclude(self, result: Any, owners: Iterable[Any], variables: Mapping[str, Any]) -> tuple[Recording, Blueprint, dict[str, Handle]]:
+    def conclude(
+        self, result: Any, owners: Iterable[Any], variables: Mapping[str, Any]
+    ) -> tuple[Recording, Blueprint, dict[str, Handle]]:
         """Return the graph that gives `result`, and its weights, which `owners` and `variables` help to name.
 
         Every Tensor is then as it was before.

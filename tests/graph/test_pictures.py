@@ -61,6 +61,8 @@ def test_odd_names_stay_text(tmp_path):
     names = {node.name for node in nodes}
     assert len(names) == len(nodes) and all(name in names for node in nodes for name in node.input)
     assert {name.count("/") for name in names} == {0, 1}
+    assert not set("".join(names)) & set('<>"\\ &:')
+    assert f"{ODD[0]}/tanh".encode() in {node.attr["name"].s for node in nodes}
 
 
 def test_a_deep_model_is_drawn_by_its_scopes(tmp_path):
