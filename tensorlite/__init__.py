@@ -51,7 +51,8 @@ _LAZY = {
     "optim": "tensorlite.optim",
     "distributed": "tensorlite.distributed",
     **{
-        name: f"tensorlite.{name}" for name in "data exceptions fft lib linalg random scipy summary testing tpu".split()
+        name: f"tensorlite.{name}"
+        for name in "data exceptions fft lib linalg polynomial random scipy summary testing tpu".split()
     },
     **dict.fromkeys(["save", "load"], "tensorlite.serialization"),
     "autocast": "tensorlite.nn.precision",

@@ -181,6 +181,9 @@ class Flags:
     def __setitem__(self, key: str, flag: bool) -> None:
         setattr(self, self._attribute(key), flag)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Flags) and repr(self) == repr(other)
+
     def __repr__(self) -> str:
         return "".join(f"  {name.upper()} : {getattr(self, name)}\n" for name in self._NAMES.values())
 

@@ -183,13 +183,15 @@ def _assign(memory: np.ndarray, index: Any, source: Any) -> None:
     """Assign as the primitive does. NumPy can miss an overlap, and lets the layout decide which repeat is the last."""
     if type(source) is np.ndarray and np.may_share_memory(memory, source):
         source = source.copy()
-    items = index if type(index) is tuple else (index,)
-    memory[*[np.asarray(item, order="C") if type(item) is np.ndarray else item for item in items]] = source
+    if type(index) is not int:
+        items = index if type(index) is tuple else (index,)
+        index = tuple([np.asarray(item, order="C") if type(item) is np.ndarray else item for item in items])
+    memory[index] = source
 
 
 def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
     """Carry out `target[index] = source`, or with `accumulate`, `np.add.at`."""
-    items = basic(index)
+    items = (index,) if type(index) is int else basic(index)
     if how is assign and (
         (items is not None and is_written_back(target, items, source))
         or direct.attempt_write(target, _assign, (index, source))

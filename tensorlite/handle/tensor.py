@@ -77,10 +77,11 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator, Operator]:
         ufunc(memory, other, memory)
 
     def in_place(self: Tensor, other: Any) -> Tensor:
+        if is_scalar(self):
+            return plain(self, other)
         if direct.attempt_write(self, update, (other,)):
             return self
-        result = plain(self, other)
-        if result is NotImplemented or is_scalar(self):
+        if (result := plain(self, other)) is NotImplemented:
             return result
         deliver(self, result._value, primitive.name)
         return self
@@ -294,11 +295,13 @@ class Tensor(Methods, Conversions):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         ours = FUNCTIONS[ufunc]
-        if ours and not kwargs and method == "__call__":  # These spellings of the call are the quickest.
-            return ours(self) if len(inputs) == 1 else ours(*inputs)
         if method != "__call__":
             ours, ufunc = getattr(ours, method, None), getattr(ufunc, method)
         return ours(*inputs, **kwargs) if ours else FUNCTIONS[None](ufunc, inputs, kwargs)
+
+    def __array_wrap__(self, array: ArrayLike, context: Any = None, return_scalar: bool = False) -> Tensor:
+        result = FUNCTIONS[np.asarray](array, device=self.device)
+        return result[()] if return_scalar else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = FUNCTIONS[function]

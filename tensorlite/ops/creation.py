@@ -19,7 +19,7 @@ from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.delegation import delegates
+from tensorlite.ops.delegation import by_numpy, delegates
 from tensorlite.primitives import shapes
 
 __all__ = [
@@ -107,6 +107,9 @@ def array(
     dtype = None if dtype is None else dtypes.checked(dtype)
     device = None if device is like is None else find_device(_place(device, like))
     order = "K" if order is None or order == "K" else as_order(order, "K")
+    is_simple = type(object) is list and order == "K" and copy is not False and not (device or ndmin or ndmax)
+    if is_simple and (made := by_numpy(np.array, (object, dtype))) is not NotImplemented:
+        return made
     object = object.copy() if type(object) is Flat else object
     is_array = isinstance(object, np.ndarray) or (isinstance(object, Tensor) and not is_scalar(object))
     given = as_value(object, None if is_array else dtype, device)

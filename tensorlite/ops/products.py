@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorlite.core import dtypes
-from tensorlite.core.shortcuts import apply_binary
+from tensorlite.core.shortcuts import apply_binary, apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, device_of
@@ -38,10 +38,10 @@ def _product(x: Value, y: Value) -> Value:
         x, y = as_dtype(x, dtype), as_dtype(y, dtype)
     if len(left) > 1 and len(right) > 1:
         return apply_binary(products.matmul, x, y)
-    x = shapes.reshape(x, shape=(1, *left)) if len(left) == 1 else x
-    y = shapes.reshape(y, shape=(*right, 1)) if len(right) == 1 else y
+    x = apply_unary(shapes.reshape, x, {"shape": (1, *left)}) if len(left) == 1 else x
+    y = apply_unary(shapes.reshape, y, {"shape": (*right, 1)}) if len(right) == 1 else y
     result = apply_binary(products.matmul, x, y)
-    return shapes.reshape(result, shape=result.shape[:-2] + left[-2:-1] + right[1:][-1:])
+    return apply_unary(shapes.reshape, result, {"shape": result.shape[:-2] + left[-2:-1] + right[1:][-1:]})
 
 
 def generalized(

@@ -17,4 +17,4 @@ def located(argument):
 if len(sys.argv) < 2:
     sys.exit(__doc__)
 isolated = ["--noconftest", "-c", os.devnull, "-p", "no:cacheprovider", "-W", "ignore::pytest.PytestUnknownMarkWarning"]
-sys.exit(pytest.main([*isolated, "-q", "--tb=short", "-m", "not slow", *map(located, sys.argv[1:])], plugins=[plugin]))
+sys.exit(pytest.main([*isolated, "-q", "--tb=native", "-m", "not slow", *map(located, sys.argv[1:])], plugins=[plugin]))

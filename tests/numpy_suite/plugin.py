@@ -1,16 +1,26 @@
 """The pytest plugin that loads NumPy's test modules, and marks the tests of what tensorlite leaves out.
 
 `left_out/MODULE.txt` has a line `PATTERN: reason` for such tests, where the pattern is a glob for `Class::test[id]`.
-A test that ends in the refusal of a dtype needs no line.
+The lines of `all.txt` hold for every module. A test that ends in one of the `REFUSALS` needs no line.
 """
 
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from tests.numpy_suite import names
 from tests.rig.ways import by_primitives
+
+REFUSALS = (
+    names.REFUSED_DTYPE,
+    "cannot hold a masked array's mask",
+    "no attribute '__array_interface__'",
+    "no attribute '__array_struct__'",
+    "unexpected keyword argument 'buffer'",
+    "a bytes-like object is required, not 'Tensor'",
+)
 
 
 class PointedModule(pytest.Module):
@@ -37,9 +47,14 @@ def pytest_collection():
         return (yield)
 
 
+@cache
+def listed(module):
+    listing = Path(__file__).parent / "left_out" / f"{module}.txt"
+    return listing.read_text().splitlines() if listing.exists() else []
+
+
 def pytest_itemcollected(item):
-    listing = Path(__file__).parent / "left_out" / f"{item.path.stem}.txt"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
+    for line in listed("all") + listed(item.path.stem):
         pattern, _, reason = line.partition(": ")
         if fnmatchcase(item.nodeid.partition("::")[2], pattern.replace("[", "[[]")):
             item.add_marker(pytest.mark.xfail(reason=reason))
@@ -49,8 +64,8 @@ def pytest_itemcollected(item):
 def pytest_runtest_call():
     try:
         return (yield)
-    except TypeError as error:
-        if names.REFUSED_DTYPE in str(error):
+    except (TypeError, AttributeError) as error:
+        if any(text in str(error) for text in REFUSALS):
             pytest.xfail(str(error))
         raise
 

@@ -53,6 +53,7 @@ def with_gradients(case, arrays):
 
 @each(CASES)
 @pytest.mark.parametrize("single", [False, True])
+@pytest.mark.usefixtures("either_way")
 def test_values_and_dtypes_are_numpys(case, single):
     narrow = {"f": np.float32, "c": np.complex64, "i": np.int32, "b": bool}
     arrays = [array.astype(narrow[array.dtype.kind]) if single else array for array in case.arrays()]
@@ -68,6 +69,7 @@ def test_numpys_own_functions_dispatch(case):
 
 
 @each(CASES)
+@pytest.mark.usefixtures("either_way")
 def test_results_alias_their_inputs_where_numpys_do(case):
     outcomes = []
     for xp, inputs in ((np, case.arrays()), (tl, tensors(case.arrays()))):
@@ -80,6 +82,7 @@ def test_results_alias_their_inputs_where_numpys_do(case):
 
 @each([case for case in CASES if case.in_numpy])
 @pytest.mark.parametrize("spoil", [lambda a: np.stack([a] * 5, -1), lambda a: a[..., :0] if a.ndim else a, np.sum])
+@pytest.mark.usefixtures("either_way")
 def test_misfitting_inputs_fail_as_in_numpy(case, spoil):
     arrays = case.arrays()
     arrays[0] = np.asarray(spoil(arrays[0]))

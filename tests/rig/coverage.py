@@ -33,6 +33,16 @@ LEFT_OUT = {
     "Tools for NumPy's own installation": "core f2py get_include info show_config show_runtime test typing",
 }
 
+UNLIKE = """\
+These sides of an ndarray are left out too:
+
+- Subclasses of `ndarray`, and dispatch from `tl` functions to a third kind of array.
+- NumPy's scalar types. `tl.float64` names a dtype, but results are 0-d Tensors and no instances of it.
+- The layout of bytes: other byte orders, unaligned memory, the buffer protocol and `__array_interface__`.
+- Spellings that NumPy deprecates give no warning, and some malformed arguments that it refuses are accepted.
+- `tl.array` and the ufuncs are Python functions. As a class attribute, one needs `staticmethod`.
+"""
+
 INTRODUCTION = """\
 # Coverage
 
@@ -43,7 +53,9 @@ Which of NumPy's and SciPy's names tensorlite has. `python -m tests.rig.coverage
 
 A NumPy function that is left out still runs as `np.f(t)`, and a SciPy name that is not listed runs in SciPy. Both
 raise where a gradient would be lost. `tl.random` and `tl.testing` have all of NumPy's names; see [Arrays](arrays.md).
-`tl.polynomial` is NumPy's own module: it returns ndarrays, and has no gradients.
+
+Each basis of `tl.polynomial` differentiates its `val`, `val2d`, `val3d`, `grid2d`, `grid3d` and `vander`, such as
+`tl.polynomial.chebyshev.chebval`. Its other functions and its classes are NumPy's, and raise likewise.
 """
 
 
@@ -125,7 +137,7 @@ def page():
             if each
         ]
     rows = [f"| {reason} | {listed(names.split())} |" for reason, names in LEFT_OUT.items()]
-    return "\n".join([*parts, "## Left out\n", "| What, and why | Names |", "|---|---|", *rows, ""])
+    return "\n".join([*parts, "## Left out\n", "| What, and why | Names |", "|---|---|", *rows, "", UNLIKE])
 
 
 if __name__ == "__main__":
