@@ -5,6 +5,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ BOOL, I64 = np.dtype(bool), np.dtype(np.int64)
 FLOATS = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
+@cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     """Return LLVM's type for values in registers. Dtypes that we only ever move are plain bits."""
     element = "i1" if dtype.kind == "b" else FLOATS.get(dtype) or f"i{8 * dtype.itemsize}"
@@ -55,6 +58,8 @@ class Function:
         return name
 
     def constant(self, number: Any, dtype: DType = I64) -> Lanes:
+        if dtype is I64 and type(number) is int and abs(number) < 2**63:  # Most are offsets.
+            return Lanes(self, str(number), dtype)
         number = np.asarray(number).astype(dtype)
         if dtype in FLOATS:
             text = f"0x{struct.pack('>d', number).hex()}"
@@ -240,9 +245,9 @@ Index = int | Lanes
 
 def align(*values: Any) -> list[Lanes]:
     """Give values, of which some may be Python numbers, one dtype and one number of lanes."""
-    widest = max((value for value in values if isinstance(value, Lanes)), key=lambda value: value.lanes)
-    made = (value if isinstance(value, Lanes) else widest.function.constant(value, widest.dtype) for value in values)
-    return [value.spread(widest.lanes) for value in made]
+    widest = max([value for value in values if isinstance(value, Lanes)], key=attrgetter("lanes"))
+    constant, dtype, lanes = widest.function.constant, widest.dtype, widest.lanes
+    return [(value if isinstance(value, Lanes) else constant(value, dtype)).spread(lanes) for value in values]
 
 
 def assemble(parts: Sequence[Lanes]) -> Lanes:

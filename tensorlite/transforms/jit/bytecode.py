@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import itertools
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
@@ -77,6 +78,7 @@ def names_in(code: CodeType, first_line: int) -> Names:
                 end += 1
             path = tuple(each.argval for each in instructions[position + 1 : end])
             called = _starts_call(instruction) or _starts_call(instructions[end - 1])
+            called |= sys.version_info >= (3, 13) and instructions[end].opname == "PUSH_NULL"
             spelled = _spelled_name(instructions, end) if called and instruction.argval in _LOOKUPS else None
             if spelled:
                 attributes.setdefault(spelled, line)

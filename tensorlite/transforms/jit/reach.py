@@ -83,6 +83,17 @@ class Reach:
     def stop(self) -> None:
         sys.setprofile(self._outer_hook)
 
+    def unseen(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function that runs none of the user's code, without the cost of the hook."""
+        if sys.version_info >= (3, 12):  # There, each change of the hook costs more than it saves.
+            return function(*args)
+        hook = sys.getprofile()
+        sys.setprofile(None)
+        try:
+            return function(*args)
+        finally:
+            sys.setprofile(hook)
+
     def _hook(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if event == "call" and id(code := frame.f_code) not in self._ran:
             self.saw_code = True

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +46,18 @@ def _is_dense(layout: Layout | None) -> bool:
     return layout is not None and layout.permute(layout.order).is_contiguous
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Hold off the collector, which would spend a tenth of a compilation on objects that are all in use."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Trace:
     """`sources` are those of the recorded call, and `arrays` the ndarrays that its guards watch."""
 
@@ -76,7 +90,8 @@ class Trace:
         if self.in_place and self.routine.device is not None:
             state: dict[int, int | None] = dict(enumerate(self.twins))
             state.update(dict.fromkeys(range(len(state), len(state) + len(self.recording.refillable))))
-            self.executable = self.routine.device.compile(self.recording.program, state)
+            with _uncollected():
+                self.executable = self.routine.device.compile(self.recording.program, state)
 
     def executables(self) -> list[Executable]:
         if self.in_place:

@@ -71,7 +71,7 @@ class _Tracer(Tracer):
             self.object(f"it runs over {MOST_OPERATIONS:,} operations; write its long loop with tl.scan")
             self.reach.stop()
             self.forget()
-        return super().record(primitive, operands, arrays, params, device, taped)
+        return self.reach.unseen(super().record, primitive, operands, arrays, params, device, taped)
 
     def entry(self, function: Callable[..., Any], call: Any, leaves: Sequence[Any]) -> tuple[Any, Entry | None]:
         """Make the call. Return its result, and its entry unless there is an objection."""
