@@ -36,7 +36,7 @@ class _Frontier(dict[Node, tuple[Any, Any]]):
 
     def __init__(self, run: Pass, starts: Sequence[Start]) -> None:
         self.run = run
-        self.heap: list[tuple[int, Node]] = []
+        self.heap: list[tuple[float, Node]] = []
         for start in starts:
             self.send(*start)
 

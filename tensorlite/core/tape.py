@@ -41,7 +41,14 @@ class Node:
     """For an operation with several results, their number alone."""
     dtype: DType
     device: Device
-    rank: int
+    rank: float
+
+
+class Later:
+    """Stands for parents that are made when they are first asked for. Until then a gradient counts as flowing."""
+
+    def known(self) -> Sequence[Node] | None:
+        raise NotImplementedError
 
 
 class Hooks:
@@ -71,10 +78,11 @@ def can_flow(*nodes: Node | None, effort: float = 64) -> bool:
     while stack:
         node = stack.pop()
         if node is not None and node.parents is not None and node not in seen:
-            if node.derivative is None or len(seen) > effort:
+            parents = node.parents.known() if isinstance(node.parents, Later) else node.parents
+            if node.derivative is None or parents is None or len(seen) > effort:
                 return True
             seen.add(node)
-            stack.extend(node.parents)
+            stack.extend(parents)
     return False
 
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.backward import Seed, backpropagate, between
+from tensorlite.autograd.backward import Seed, backpropagate, between, is_recording
 from tensorlite.autograd.batches import bare
+from tensorlite.autograd.deferring import Deferred
 from tensorlite.autograd.looking import any_nan, can_look
 from tensorlite.autograd.sums import constant
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.effects import Effect
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import TAPED, UNTAPED, current, restores_mode, using
 from tensorlite.core.nests import unflatten
 from tensorlite.core.tape import DEAD_END, IDENTITY, Hooks, Node, can_flow, new_node
 from tensorlite.core.value import PRIMITIVES, Spec, Value
+from tensorlite.core.watching import watching
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.gradients import as_gradient
 from tensorlite.handle.memory import stable, value_of
@@ -24,6 +28,9 @@ from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.primitives.shapes import detach, full
 from tensorlite.transforms.boundary import is_numeric, name_of, take_apart, wrap_like
 from tensorlite.transforms.homes import home
+
+_ENCLOSED = ContextVar("tensorlite.enclosed", default=False)
+"""Whether the function of some derivative is running."""
 
 
 def watch(value: Value) -> Value:
@@ -64,7 +71,36 @@ class Segment:
         triples = zip(self.roots, cotangents, lives or [None] * len(self.roots), strict=True)
         seeds = [Seed(node, g, live) for node, g, live in triples if node in self.inside and g is not None]
         through = mode.taping and self.escapes
-        tracked = through or (mode.taping and can_flow(*(seed.gradient.node for seed in seeds)))
+        tracked = mode.taping and can_flow(*(seed.gradient.node for seed in seeds))
+        if through and not tracked and masking is None and self._can_defer():
+            return self._deferred(seeds), []
+        return self._pull(seeds, through, through or tracked, retain, masking)
+
+    def _can_defer(self) -> bool:
+        """Say whether no derivative is being taken around this one, and nobody would see a pass run twice."""
+        return not (_ENCLOSED.get() or is_recording() or watching() or any(map(_is_observed, self.inside)))
+
+    def _deferred(self, seeds: list[Seed]) -> list[Value]:
+        """Return the gradients of a plain pass, with stand-ins for their nodes: inside a `vmap`, and outside it."""
+        mapper = current().recorder
+
+        def make() -> list[Node | None]:
+            with using(taping=True, recorder=mapper):
+                gradients = self._pull(seeds, True, True, True, None)[0]
+            return [x.node for g in gradients for x in (g, mapper.outside(g) if mapper else g)]
+
+        gradients = self._pull(seeds, False, False, True, None)[0]
+        deferred = Deferred(make)
+        for at, g in enumerate(gradients):
+            if mapper and mapper.taping:
+                g = mapper.linked(g, deferred.stand_in(2 * at + 1, mapper.outside(g)))
+            gradients[at] = g.with_node(deferred.stand_in(2 * at, g))
+        return gradients
+
+    def _pull(
+        self, seeds: list[Seed], through: bool, tracked: bool, retain: bool, masking: bool | None
+    ) -> tuple[list[Value], list[Value | None]]:
+        mode = current()
         if not tracked:
             seeds = [seed._replace(gradient=seed.gradient.with_node(None)) for seed in seeds]
         # A recorded program may be differentiated later, so it must not take this pass for a no_grad block.
@@ -77,6 +113,11 @@ class Segment:
         kept = [masks.get(node) if node in found else g for node, g in zip(self.targets, gradients, strict=True)]
         pairs = zip(kept, gradients, strict=True)
         return gradients, [x if x is None or type(x) is Value else Value(x, g.device) for x, g in pairs]
+
+
+def _is_observed(node: Node) -> bool:
+    effect = node.derivative is not None and type(node.derivative.primitive) is Effect
+    return effect or _runs_users_rule(node)
 
 
 def _runs_users_rule(node: Node) -> bool:
@@ -111,8 +152,12 @@ class Linearization:
         self.inputs, self.input_structure = take_apart(nest)
         device = home(f, self.inputs)
         self.watched = [watch(self._differentiable(leaf, device)) for leaf in self.inputs]
-        with TAPED:
-            result = call(self.like_inputs(self.watched))
+        token = _ENCLOSED.set(True)
+        try:
+            with TAPED:
+                result = call(self.like_inputs(self.watched))
+        finally:
+            _ENCLOSED.reset(token)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"with has_aux=True, {self.name} must return a pair, not {type(result).__name__}")
         primary, aux = result if has_aux else (result, None)

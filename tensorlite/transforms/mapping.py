@@ -144,6 +144,13 @@ class Mapper(Journal):
         """Return a block in which the tape is off, and the recorder is the one outside."""
         return self._outside[False]
 
+    def linked(self, value: Value, node: Node | None) -> Value:
+        """Return a value from inside with another node outside."""
+        whole = self.outside(value).with_node(node)
+        if not self.is_mapped(value):
+            return self._steady_value(whole)
+        return Value(Batch(whole, self.scope), value.device, None, self._mapped)
+
     def backward(self) -> AbstractContextManager[Any]:
         return self.outer.backward() if self.outer else nullcontext()
 

@@ -120,6 +120,7 @@ def test_nothing_forms_a_cycle(no_collector):
         y = x * x
         y[1:][0] = tl.vmap(tl.grad(tl.sin))(x).sum()
         tl.tanh(y).sum().backward(create_graph=True)
+        tl.vmap(tl.grad(lambda a: tl.sin(a * x).sum()))(x)  # Its tape is never made.
 
     step()
     gc.collect()

@@ -108,6 +108,32 @@ def test_a_module_is_a_nest_of_its_parameters():
         assert_same(gradients, [p.grad for p in model.parameters()], 16)
 
 
+@pytest.mark.parametrize("name", ["grad", "vjp", "jvp", "jacobian", "per example", "shared"])
+def test_backward_goes_on_through_a_derivative_to_what_its_function_closes_over(name):
+    transform = {
+        "per example": lambda f: STACKABLE["vmap"][0](STACKABLE["grad"][0](f)),
+        "shared": lambda f: lambda x: tl.vmap(lambda s: s * STACKABLE["grad"][0](f)(x))(x).sum(0),
+    }.get(name) or STACKABLE[name][0]
+
+    def penalty(w):
+        f = lambda x: tl.where(POINT > 0, tl.sqrt(x) * w, rewritten(x * w))
+        first = transform(f)(tl.tensor(POINT))
+        return (first * transform(f)(tl.tensor(POINT)) * f(tl.tensor(POINT))).sum() + first[0]
+
+    w = tl.tensor(DIRECTION, requires_grad=True)
+    with np.errstate(invalid="ignore"):
+        penalty(w).backward()
+        assert_allclose(w.grad, finite_difference(lambda w: plain(penalty(tl.tensor(w))), DIRECTION, 1e-6), rtol=1e-5)
+
+
+def test_a_derivative_whose_function_is_used_up_says_so():
+    w = tl.ones(3, requires_grad=True)
+    value, slope = tl.value_and_grad(lambda x: tl.sin(x * w).sum())(POINT)
+    value.backward()
+    with pytest.raises(RuntimeError, match="used up"):
+        slope.sum().backward()
+
+
 def test_autograd_grad_reaches_inner_tensors_and_leaves_grad_alone():
     x, unused = tl.tensor([1.0, 2.0], requires_grad=True), tl.ones(1, requires_grad=True)
     y = x * x
