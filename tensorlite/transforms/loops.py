@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any
 
@@ -15,6 +15,7 @@ from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.program import Program, Var
 from tensorlite.core.sizes import names_in, substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value
+from tensorlite.graph.keys import key_of
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import can_fail, prune, record, specialize
 from tensorlite.primitives.programs import by_operand, present
@@ -24,6 +25,11 @@ from tensorlite.transforms.routine import Routine
 from tensorlite.transforms.turns import Runner
 
 _FEWEST_TURNS = 16  # With fewer, hoisting saves less than it costs.
+
+
+@lru_cache(maxsize=32)
+def _shelf(*key: Any) -> dict[int, Loop]:
+    return {}
 
 
 class Loop:
@@ -83,6 +89,10 @@ class Loop:
         return self.stacking(self.unrecorded)
 
     @cached_property
+    def with_history(self) -> Loop:
+        return self.stacking(self.body.outputs[self.carried :] + self.unrecorded)
+
+    @cached_property
     def hoisted(self) -> tuple[hoisting.Plan, Loop]:
         plan = hoisting.plan(self.body, self.fixed, self.carried, self.length)
         return plan, Loop(plan.inside, plan.fixed, plan.carried, self.length, self.reverse)
@@ -92,8 +102,19 @@ class Loop:
         recorder = current().recorder
         if recorder is not None and not recorder.keeps_program and self.length:
             return self._unrolled(*self.split(inputs))
-        if self.names or self.length < _FEWEST_TURNS:
-            return self._scan(inputs)
+        loop = self._first_of_its_kind()
+        return loop._scan(inputs) if self.names or self.length < _FEWEST_TURNS else loop._hoisted_scan(inputs)
+
+    def _first_of_its_kind(self) -> Loop:
+        """Return an equal loop that has been compiled and differentiated already, since each `scan` records anew."""
+        key = None if self.names else key_of(self.body)
+        return (
+            self
+            if key is None
+            else _shelf(key, self.fixed, self.carried, self.length, self.reverse).setdefault(0, self)
+        )
+
+    def _hoisted_scan(self, inputs: Sequence[Value]) -> list[Value]:
         plan, loop = self.hoisted
         flags = [at >= self.fixed + self.carried for at in range(len(inputs))]
         known = dict(zip(plan.before.outputs, replay_batched(plan.before, inputs, flags, self.length), strict=True))
@@ -127,7 +148,7 @@ class Loop:
             return []
         # A stand-in has a node whether or not a gradient will be asked for.
         if current().taping and any(x.node is not None and type(x.data) is not Spec for x in inputs):
-            return list(scan(*inputs, loop=self.stacking(self.body.outputs[self.carried :] + self.unrecorded))[:count])
+            return list(scan(*inputs, loop=self.with_history)[:count])
         return list(scan(*inputs, loop=self))
 
     def backward(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Loop:

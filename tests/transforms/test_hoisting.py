@@ -1,5 +1,6 @@
 """A long `scan`, out of whose body some work is hoisted, gives what a Python loop does."""
 
+import functools
 import tracemalloc
 
 import numpy as np
@@ -75,3 +76,21 @@ def test_results_that_were_one_value_can_be_written_apart():
     new[:] = -1
     given[:] = -2
     assert (old[-1, 0], again[-1, 0], xs[0, 0]) == (19, 20, 1)
+
+
+def test_a_scan_is_compiled_once_and_follows_every_change(monkeypatch):
+    compiled, cpu = [], tl.device("cpu")
+    monkeypatch.setattr(cpu, "compile", lambda *given, run=cpu.compile: compiled.append(1) or run(*given))
+
+    def f(w, scale=2.0, column=0):
+        return tl.scan(lambda h, x: (tl.cos(h * w) * scale + x[column], None), 0.0, XS)[0]
+
+    def expected(w, scale=2.0, column=0):
+        return functools.reduce(lambda h, x: np.cos(h * w) * scale + x[column], XS, 0.0)
+
+    tl.grad(f)(0.1)
+    compiled.clear()
+    assert np.isclose(tl.grad(f)(0.2), (expected(0.2 + 1e-6) - expected(0.2 - 1e-6)) / 2e-6)
+    assert not compiled
+    for change in ({}, {"scale": 0.5}, {"column": 1}):
+        assert np.isclose(f(0.3, **change), expected(0.3, **change))
