@@ -221,6 +221,12 @@ def test_a_replacement_that_differs_in_any_way_is_noticed():
         assert_same((ours, after), (f(), state.a))
 
 
+def test_another_function_in_the_place_of_a_closure_is_noticed():
+    compiled, x = tl.jit(lambda f, x: f(x), strict=True), vector()
+    for f in (scaled(vector(1)), scaled(vector(2)), lambda x: x + 1, scaled(2), tl.sin, scaled(3), scaled(x)):
+        assert_same(compiled(f, x), f(x), 4)
+
+
 def test_a_tensor_that_is_replaced_in_one_place_of_two_is_noticed():
     a = vector()
     pair = (a, 1)
@@ -349,6 +355,13 @@ def test_traces_that_are_never_used_again_stop_even_between_calls_that_fit(monke
     with pytest.warns(tl.EagerFallbackWarning, match="keeps needing new traces"):
         assert all(compiled(tl.tensor(1), each) == each for count in range(100) for each in (0, count))
     assert counts(compiled)[0] < 12
+
+
+def test_calls_that_raise_do_not_count_as_retraces():
+    compiled = tl.jit(lambda x, at: x[at], strict=True)
+    for _ in range(20):
+        with pytest.raises(IndexError):
+            compiled(vector(), tl.tensor(4))
 
 
 def test_a_function_past_the_limit_runs_eagerly_and_the_warning_names_scan(monkeypatch):

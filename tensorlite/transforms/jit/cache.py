@@ -87,7 +87,7 @@ class Compiled:
         self._latest: Callable[[Sequence[Any]], Any] = _no_trace
         """The way into the trace that the last call used, if that call had plain positional arguments."""
         self._misses = 0
-        """Calls since the last one that ran compiled."""
+        """Recordings since the last call that fitted a trace. Those that raised do not count."""
         self._refusals: Counter[Any] = Counter()
         self._history = explaining.History()
 
@@ -169,8 +169,7 @@ class Compiled:
             self._refusals[key] += 1
             worthwhile = self._strict or _is_power_of_two(self._refusals[key])
         else:
-            self._misses += 1
-            worthwhile = self._misses <= MOST_MISSES and history.unpaid(self._kept()) < MOST_TRACES
+            worthwhile = self._misses < MOST_MISSES and history.unpaid(self._kept()) < MOST_TRACES
             if not worthwhile:
                 remedy = "pass what changes as a Tensor, and pad what grows to a few fixed sizes"
                 self._fall_back(
@@ -204,6 +203,7 @@ class Compiled:
             views |= {id(new) for _, _, new in changes if isinstance(new, Tensor) and type(new._memory) is View}
 
         result, made = trace_call(self._function, call, leaves, refuse, views, self._changing_floats(leaves))
+        self._misses += 1
         if made is None:
             return result
         made.trace.compile()

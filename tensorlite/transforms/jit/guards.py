@@ -24,8 +24,8 @@ MISSING = object()
 _BY_VALUE = (float, complex, slice, np.generic, tuple, int, str, bytes, range)
 _FEW = 64
 """More members than this are checked by a loop, since code for each would take long to compile."""
-_GONE = (AttributeError, LookupError, ValueError)
-"""What a deleted variable, or a collection of another length, raises."""
+_GONE = (AttributeError, LookupError, TypeError, ValueError)
+"""What a deleted variable, a collection of another length or a function without a closure raises."""
 
 
 def key_of(constant: Any) -> Any:
