@@ -250,6 +250,14 @@ def test_rebound_parameters_get_their_own_gradients_and_are_not_kept_alive():
     assert [each() for each in kept[1:]] == [None] * 4
 
 
+def test_recording_keeps_no_argument_alive_even_until_the_next_collection():
+    compiled, x = tl.jit(lambda x, rate: x * rate, strict=True), vector()
+    compiled(x, 1.0), compiled(x, 2.0)
+    kept = weakref.ref(x)
+    del x
+    assert kept() is None
+
+
 def test_results_may_be_dataclasses_and_ndarrays_and_each_call_gets_its_own():
     @dataclasses.dataclass(frozen=True, slots=True)
     class Result:

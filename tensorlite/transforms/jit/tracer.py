@@ -148,17 +148,20 @@ class Tracer(Journal):
         made: list[Handle] = []
         viewed = set()
 
+        def add(fresh: Handle) -> Reference:
+            position[id(fresh)] = len(sources) + len(made)
+            made.append(fresh)
+            return Reference(position[id(fresh)])
+
         def refer(handle: Handle) -> Reference:
             root = root_of(handle)
             if id(handle) not in position and id(root) not in position:
-                fresh = root if uses[id(root)] > 1 else handle
-                position[id(fresh)] = len(sources) + len(made)
-                made.append(fresh)
+                add(root if uses[id(root)] > 1 else handle)
             if id(handle) in position:
                 return Reference(position[id(handle)])
             view = handle._memory
             viewed.add(id(root))
-            steps = map_indices(lambda index: refer(wrap(index)), view.steps)
+            steps = map_indices(lambda index: add(wrap(index)), view.steps)
             return Reference(position[id(root)], (steps, view.cut, view.writeable))
 
         for _, grad in private:
@@ -176,7 +179,7 @@ class Tracer(Journal):
             self.object("it returns a new leaf that requires a gradient", self.place[1])
         outputs = [Output(_flow(handle), is_scalar(handle), type(handle)) for handle in (*written, *made)]
         if any(map(is_leaf, written)) and any(output.flow is Flow.LIVE for output in outputs):
-            self.object("it updates a leaf, and also returns something that needs a gradient", self.place[1])
+            self.object("it updates a leaf, and returns something that needs a gradient; detach() that", self.place[1])
 
         program = prune(self.finish([value_of(handle) for handle in (*written, *made)]))
         used = {x for each in program.instructions for x in each.operands if type(x) is Var}.union(program.outputs)
