@@ -1,13 +1,17 @@
 """Run several runners on the same workloads, one process at a time, and compare the first with the best of the rest.
 
-python table.py cpu tensorlite-jit,torch-eager,torch-compile,jax-jit [WORKLOAD...]
+    python table.py cpu tensorlite-jit,torch-eager,torch-compile,jax-jit [WORKLOAD...]
+
+Each row starts with empty compiler caches, so its first round gives the cold start and the others the warm one.
 """
 
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from workloads import SIZES
@@ -17,11 +21,11 @@ LIMIT_S = 200
 ROUNDS = 3  # One library against itself differed by 25% in a single round.
 
 
-def run(runner, sizes, name):
+def run(runner, sizes, name, caches):
+    environment = {**os.environ, "TENSORLITE_CACHE_DIR": f"{caches}/ours", "TORCHINDUCTOR_CACHE_DIR": f"{caches}/torch"}
     try:
-        done = subprocess.run(
-            [sys.executable, RUNNERS, runner, sizes, name], capture_output=True, text=True, timeout=LIMIT_S
-        )
+        command = [sys.executable, RUNNERS, runner, sizes, name]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=LIMIT_S, env=environment)
         return json.loads(done.stdout.splitlines()[-1])
     except subprocess.TimeoutExpired:
         return {"error": f"over {LIMIT_S} s"}
@@ -29,8 +33,15 @@ def run(runner, sizes, name):
         return {"error": done.stderr[-200:]}
 
 
+def best_of(tries):
+    """Return a runner's quickest round, with the start-up times of the first and the last."""
+    result = min(tries, key=lambda result: result.get("ms", math.inf))
+    return {**result, "cold_s": tries[0].get("first_s", math.inf), "warm_s": tries[-1].get("first_s", math.inf)}
+
+
 def cell(result):
-    return result.get("error") or f"{result['ms']:.3f} ms (first {result['first_s']:.1f} s, loss {result['loss']:.4f})"
+    details = "{ms:.3f} ms (cold {cold_s:.1f} s, warm {warm_s:.1f} s, {peak_mb:.0f} MB, loss {loss:.4f})"
+    return result.get("error") or details.format(**result)
 
 
 def speedup(ours, *others):
@@ -44,8 +55,9 @@ def table(sizes, runners, names=()):
     """Print a row per workload, and return the geometric mean and the worst of the speed-ups."""
     ratios = []
     for name in names or SIZES[sizes]:
-        rounds = [[run(runner, sizes, name) for runner in runners] for _ in range(ROUNDS)]
-        results = [min(tries, key=lambda result: result.get("ms", math.inf)) for tries in zip(*rounds)]
+        with tempfile.TemporaryDirectory() as caches:
+            rounds = [[run(runner, sizes, name, caches) for runner in runners] for _ in range(ROUNDS)]
+        results = [best_of(tries) for tries in zip(*rounds)]
         ratios.append(speedup(*results))
         cells = [f"| {runner} {cell(result)}" for runner, result in zip(runners, results)]
         print(f"{name}: {ratios[-1]:.2f}x", *cells, flush=True)

@@ -30,12 +30,14 @@ class Group:
         self.made: dict[Operation, Layout] = {first: first.target.squeeze()} if isinstance(first, Matmul) else {}
         """How it walks each array that a further loop could take from registers."""
         self.loaded: dict[Operation, Layout] = {}
+        self.operands: set[Ref] = set()
         self.cuts: set[tuple[int, int]] = set()
         self.length = 0
 
     def add(self, loop: Loop) -> None:
         self.loops.append(loop)
         self.loaded.update(ref for ref in loop.operands if all(ref.layout.strides))
+        self.operands.update(ref for ref in loop.operands if any(ref.layout.strides))
         if loop.is_map:
             self.made[loop] = loop.target
         self.cuts |= loop.cuts or set()
@@ -110,7 +112,10 @@ def fuse(
         choices: list[tuple[Group | None, Ref | None]] = [(home.get(ref.source), ref) for ref in whole]
         choices += [(last_user.get(ref.source.buffer), ref) for ref in whole]
         alike = by_shape.get(loop.target.shape)
-        choices += [(alike, None)] * (loop.target.size <= _SMALL or alike is groups[-1] if groups else 0)
+        if alike and (
+            loop.target.size <= _SMALL or alike is groups[-1] or not alike.operands.isdisjoint(loop.operands)
+        ):
+            choices.append((alike, None))
         for group, anchor in dict.fromkeys(choices):
             is_ready = group is not None and group.is_open and group.index >= floor
             if group and is_ready and group.take(loop, anchor, lambda source: home.get(source) is group):
