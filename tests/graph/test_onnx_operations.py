@@ -16,15 +16,19 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 LACKING = {
     "matrix factorizations and solvers": """
-        cholesky cofactors det eigh eigvalsh expm inv least_squares lu_factor pinv qr slogdet solve solve_triangular
-        svd svdvals sylvester""",
+        cholesky cofactors det eig eigh eigvalsh expm inv least_squares lu_factor pinv qr slogdet solve solve_triangular
+        sqrtm svd svdvals sylvester""",
     "gamma and beta functions": """
         beta betainc betaln binom gamma gammainc gammaincc gammaln gammasgn loggamma poch polygamma psi rgamma stdtr""",
     "Bessel functions": "i0 i0e i1 i1e iv ive j0 j1 jv k0 k0e k1 k1e kn kv kve modified_bessel y0 y1 yn yv",
     "inverse and imaginary error functions": "erfcinv erfi erfinv ndtri",
     "what depends on NumPy's insides": "argpartition partition nextafter spacing",
 }
-"""With complex arithmetic, this is all that may be refused."""
+LACKING_IF_COMPLEX = "arccos arccosh arcsin arcsinh arctan arctanh cumprod erf interp log1p prod sinc".split()
+
+
+def as_pairs(array):
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
 @pytest.fixture(autouse=True)
@@ -41,9 +45,10 @@ def test_a_record_and_its_gradient_match_eager_or_need_what_onnx_lacks(case, exp
         model = exported(tl.capture(f, *arrays))
     except tl.TraceError as error:
         refused = re.search(r"cannot export ([\w.]+)", str(error))[1]
-        assert "complex arithmetic" in str(error) or refused in " ".join(LACKING.values()).split()
+        assert refused in " ".join(LACKING.values()).split() + LACKING_IF_COMPLEX * ("complex" in str(error))
     else:
-        assert_same(model(*case.arrays(1)), f(*tensors(case.arrays(1))), 256)
+        expected = [as_pairs(plain(x)) for x in leaves(f(*tensors(case.arrays(1))))]
+        assert_same(model(*map(as_pairs, case.arrays(1))), expected, 256)
 
 
 def same_in_onnxruntime(exported, f, *arrays, examples=None, ulps=0):

@@ -28,6 +28,9 @@ RULES: dict[str, Rule] = {}
 What it returns is cast to the result's dtype. A pointwise rule gets Wires, in their loop's dtypes made `wide`.
 """
 
+COMPLEX_RULES: dict[str, Rule] = {}
+"""The rules for where an operand or the result is complex."""
+
 LAYERS: dict[str, list[Rule]] = {}
 """By a primitive's name, rules that look back at how its operands were made, and may return one operator for it all."""
 
@@ -53,7 +56,7 @@ def _operator(name: str, reflected: bool = False) -> Any:
 class Wire(Spec):
     """A value in the model."""
 
-    __slots__ = ("array", "is_shared", "is_weight", "name", "source", "xp")
+    __slots__ = ("array", "is_shared", "is_weight", "name", "parts", "source", "xp")
 
     def __init__(self, xp: Builder, name: str, shape: Shape, dtype: DType) -> None:
         super().__init__(shape, dtype)
@@ -65,6 +68,8 @@ class Wire(Spec):
         """Whether those come from a weight, which keeps its name and its one copy in the file."""
         self.is_shared = False
         """Whether the program reads it more than once."""
+        self.parts: list[Wire] = []
+        """The real and the imaginary part of a complex value, which is not itself in the model."""
         self.source: tuple[str, Sequence[Any], dict[str, Any]] = "", (), {}
         """The name, the operands and the params of the primitive that made it."""
 
@@ -155,12 +160,21 @@ class Builder:
 
     def constant(self, array: Any, weight: str | None = None) -> Wire:
         array = np.asarray(array)
+        if array.dtype.kind == "c":
+            return self.from_parts([self.constant(array.real), self.constant(array.imag)], array)
         name = weight or self._name("constant")
         if not weight and array.size <= _FOLDED:
             (name,) = self._made.maps[-1].setdefault((array.dtype, array.shape, array.tobytes()), [name])
         self.arrays[name] = array
         wire = Wire(self, name, array.shape, array.dtype)
         wire.array, wire.is_weight = array, bool(weight)
+        return wire
+
+    def from_parts(self, parts: Sequence[Wire], like: Any) -> Wire:
+        spec = Spec(like.shape, np.finfo(like.dtype).dtype)
+        fitted = [self.broadcast(part.to(spec.dtype), shape=spec.shape) for part in parts]
+        wire = Wire(self, " ".join(part.name for part in fitted), like.shape, like.dtype)
+        wire.parts, wire.array = fitted, like if isinstance(like, np.ndarray) else None
         return wire
 
     def wire(self, x: Any, dtype: DType) -> Wire:
@@ -250,12 +264,18 @@ class Builder:
         result.array, result.is_weight = array, is_weight
         return result
 
-    def _fitted(self, wire: Wire, spec: Spec) -> Wire:
-        return Wire(self, wire.to(spec.dtype).name, spec.shape, spec.dtype)
+    def _fitted(self, made: Any, spec: Spec) -> Wire:
+        if spec.dtype.kind == "c":
+            return self.from_parts(made.parts if type(made) is Wire else made, spec)
+        return Wire(self, made.to(spec.dtype).name, spec.shape, spec.dtype)
 
     def _translate(self, primitive: Primitive, operands: Any, params: dict[str, Any], specs: Sequence[Spec]) -> Any:
         if any(result_type(x).kind == "c" for x in (*operands, *specs)):
-            raise Lacking("ONNX has no complex arithmetic")
+            if primitive.name in COMPLEX_RULES:
+                return COMPLEX_RULES[primitive.name](self, *operands, **params)
+            if primitive.decompose is None:
+                raise Lacking("ONNX has no operator for it on complex numbers")
+            return primitive.decompose(self, *operands, **params)
         if not primitive.multiple and same(specs[0].size, 0):
             return self.op("Expand", self.wire(0, wide(specs[0].dtype)), specs[0].shape)
         for layer in LAYERS.get(primitive.name, ()):

@@ -35,7 +35,8 @@ def check(onnxruntime: Any, path: Path, blueprint: Blueprint) -> None:
     options.log_severity_level = 4
     session = _in_runtime(onnxruntime.InferenceSession, str(path), options, ["CPUExecutionProvider"])
     program = moved(blueprint.program, device("cpu"))  # The model has the host's arithmetic, wherever it was placed.
-    widths = [var.dtype.itemsize for each in program.instructions for var in each.results if is_inexact(var.dtype)]
+    dtypes = {var.dtype for each in program.instructions for var in each.results}
+    widths = [dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes if is_inexact(dtype)]
     tolerance, rng = _TOLERANCE[min([8, *widths])], np.random.default_rng(0)
     trials, failure = 0, f"it holds for no size up to {_LENGTHS[-1]}"
     for sized in islice(_sized(program), 4):
@@ -44,7 +45,7 @@ def check(onnxruntime: Any, path: Path, blueprint: Blueprint) -> None:
         except (ArithmeticError, LookupError, ValueError) as error:
             failure = str(error)
             continue
-        feeds = {name: _plain(arrays[blueprint.inputs.index(name)]) for name in blueprint.arguments}
+        feeds = {name: as_outside(arrays[blueprint.inputs.index(name)]) for name in blueprint.arguments}
         results = _in_runtime(session.run, blueprint.outputs, feeds)
         gaps = [_gap(*pair) for pair in zip(results, expected, strict=True)]
         allowed = [tolerance * _largest(array) * is_inexact(array.dtype) for array in expected]
@@ -100,6 +101,7 @@ def _trial(program: Program, blueprint: Blueprint, rng: np.random.Generator) -> 
                 continue
             bounds = (0, 2) if var.dtype.kind == "b" else (least, beyond)
             drawn = rng.uniform(low, high, var.shape) if is_inexact(var.dtype) else rng.integers(*bounds, var.shape)
+            drawn = drawn + 1j * rng.uniform(low, high, var.shape) if var.dtype.kind == "c" else drawn
             arrays.append(np.asarray(np.sort(drawn) if needs_order and var.ndim else drawn).astype(var.dtype))
         try:
             found = arrays, _run(program, arrays)
@@ -119,10 +121,13 @@ def _run(program: Program, arrays: list[Any]) -> list[np.ndarray]:
         return run(instruction, operands, **options)
 
     with device("cpu") as host, warnings.catch_warnings(action="ignore"):
-        return [_plain(value.data) for value in replay(program, [Value(array, host) for array in arrays], step)]
+        return [as_outside(value.data) for value in replay(program, [Value(array, host) for array in arrays], step)]
 
 
-def _plain(array: Any) -> np.ndarray:
+def as_outside(array: Any) -> np.ndarray:
+    """Return an input or an output as the model's callers see it, who have neither complex numbers nor bfloat16."""
+    if array.dtype.kind == "c":
+        return np.stack([array.real, array.imag], -1)
     return np.asarray(array, np.float32 if is_bfloat16(array.dtype) else None)
 
 

@@ -18,9 +18,9 @@ from tensorlite.core.program import Var
 from tensorlite.core.sizes import Size
 from tensorlite.core.value import Spec
 from tensorlite.graph.blueprint import Blueprint, Recurrence
-from tensorlite.graph.onnx import arrays, elementwise, layers  # noqa: F401 (they fill the tables)
+from tensorlite.graph.onnx import arrays, complexes, elementwise, layers  # noqa: F401 (they fill the tables)
 from tensorlite.graph.onnx.builder import FLOAT32, Body, Builder, Node, Wire
-from tensorlite.graph.onnx.checking import check
+from tensorlite.graph.onnx.checking import as_outside, check
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 try:
@@ -97,17 +97,16 @@ def _translated(blueprint: Blueprint) -> tuple[Body, dict[str, np.ndarray]]:
             wires.append(xp.constant(value.device.to_host(value.data), name))
             continue
         inputs[name] = _outside(var)
-        wires.append(xp.input(name, inputs[name]).to(var.dtype))
+        wire = xp.input(name, inputs[name])
+        wires.append(xp.make_complex(wire[..., 0], wire[..., 1]) if var.dtype.kind == "c" else wire.to(var.dtype))
         if value is not None:
-            xp.arrays[name] = np.asarray(value.device.to_host(value.data), inputs[name].dtype)
+            xp.arrays[name] = as_outside(value.device.to_host(value.data))
     wholes = {var: partial(_whole, each, at) for each in blueprint.recurrences for at, var in enumerate(each.results)}
     outputs = []
     for name, wire in zip(blueprint.outputs, xp.run(program, wires, wholes), strict=True):
         outputs.append((name, _outside(wire)))
-        xp.nodes.append(Node("Identity", name, [wire.to(_outside(wire).dtype).name], [name], {}))
-    for name, spec in (*inputs.items(), *outputs):
-        if spec.dtype.kind == "c":
-            raise TraceError(f"cannot export {name}, {describe(spec)}: ONNX has no complex arithmetic")
+        wire = complexes.paired(xp, wire) if wire.parts else wire.to(_outside(wire).dtype)
+        xp.nodes.append(Node("Identity", name, [wire.name], [name], {}))
     order = [*blueprint.arguments, *blueprint.state]
     read = set(order)
     body = _pruned(Body([(name, inputs[name]) for name in order], xp.nodes, outputs), read)
@@ -120,8 +119,8 @@ def _whole(recurrence: Recurrence, position: int, xp: Builder, wires: dict[Var, 
 
 
 def _outside(like: Spec) -> Spec:
-    """Return an input or an output as callers see it. Few of their languages have bfloat16."""
-    return Spec(like.shape, FLOAT32 if is_bfloat16(like.dtype) else like.dtype)
+    sample = as_outside(np.zeros((), like.dtype))
+    return Spec(like.shape + sample.shape, sample.dtype)
 
 
 def _pruned(body: Body, read: set[str]) -> Body:
