@@ -69,6 +69,7 @@ def test_a_recurrent_layer_takes_any_length_and_batch(model, operator, exported)
     assert {operator} == {"LSTM", "GRU", "RNN", "Loop"} & set(file.operators)
     assert_same(file(x := floats(7, 5, 3)), model(x), 64)
     assert_same(graph(tl.tensor(x)), model(x), 64)
+    assert_same(file(x := x[:0] if model.batch_first else x[:, :0]), model(x))
 
 
 def test_a_transformer_takes_any_batch_and_length_and_refuses_a_bad_token(exported):

@@ -166,15 +166,20 @@ _RECURRENCES: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 def recurrence(xp: Any, kind: str, reverse: bool, operands: Sequence[Any]) -> list[Wire] | None:
     """Return the outputs and the last state of a recurrent layer, from its input, weights, biases and first state."""
     x, inward, around, *biases = operands[:5]
-    if any(each and each.dtype != FLOAT32 for each in operands):
+    if same(x.size, 0) or any(each and each.dtype != FLOAT32 for each in operands):
         return None
     operator, order, attributes = _RECURRENCES[kind]
     steps, batch, width = x.shape[0], math.prod(x.shape[1:-1]), around.shape[1]
     rows = xp.constant(np.arange(len(order) * width).reshape(-1, width)[order].ravel())
     inward, around, *biases = (xp.gather(each, rows)[None] for each in (inward, around, *biases) if each)
-    states = [each.reshape(1, batch, width) for each in operands[5:]]
-    inputs = [x.reshape(steps, batch, x.shape[-1]), inward, around, joined(xp, biases, 1) if biases else None, None]
+    sequence, *states = x.reshape(steps, batch, x.shape[-1]), *(each.reshape(1, batch, width) for each in operands[5:])
+    if type(batch) is Size:  # onnxruntime aborts its process on an empty batch, so that gets a row for a while.
+        spare = (1 - xp.op("Sign", xp.vector([batch])))
+        pads = joined(xp, [xp.vector([0]), spare], 0)
+        sequence, *states = (xp.op("Pad", each, pads, None, [1]) for each in (sequence, *states))
+    inputs = [sequence, inward, around, joined(xp, biases, 1) if biases else None, None, *states]
     results = [Spec((steps, 1, batch, width), FLOAT32), *states]
     direction = "reverse" if reverse else "forward"
-    outputs, *ends = xp.ops(operator, inputs + states, results, hidden_size=width, direction=direction, **attributes)
+    results = xp.ops(operator, inputs, results, hidden_size=width, direction=direction, **attributes)
+    outputs, *ends = (xp.op("Slice", each, [0], [batch], [-2]) if type(batch) is Size else each for each in results)
     return [outputs.reshape(*x.shape[:-1], width), *(end.reshape(*x.shape[1:-1], width) for end in ends)]
