@@ -3,7 +3,8 @@
     python benchmarks/export.py [cnn] [lstm] [resnet18] [distilgpt2] [--torchscript] [--seconds S]
 
 Both get the same weights and the same named sizes. PyTorch uses its default exporter, or with `--torchscript` its
-older one. tensorlite's time includes the capture and its check in onnxruntime; neither time includes imports.
+older one, which cannot export distilgpt2.
+tensorlite's time includes the capture and its check in onnxruntime; neither time includes imports.
 It downloads timm/resnet18.a1_in1k and distilbert/distilgpt2 from Hugging Face.
 """
 

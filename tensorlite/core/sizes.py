@@ -152,7 +152,10 @@ class Size:
         return hash(frozenset(self.terms.items()))
 
     def __index__(self) -> NoReturn:
-        raise UndecidableSize(f"the named size {self} has no number yet; give that axis a number to use it here")
+        raise UndecidableSize(
+            f"the named size {self} has no number yet; give that axis a number, or compute with operators, "
+            "as in x.shape[0] for len(x) and n ** 0.5 for sqrt(n)"
+        )
 
     def __repr__(self) -> str:
         parts = []

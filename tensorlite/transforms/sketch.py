@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import random
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from types import BuiltinMethodType, MethodType
 from typing import Any
+
+import numpy as np
 
 from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.errors import TraceError, user_line
 from tensorlite.core.modes import current
 from tensorlite.core.program import Origin, Program, Var
-from tensorlite.core.sizes import Size
+from tensorlite.core.sizes import Size, names_in
 from tensorlite.core.value import Spec, Value
 from tensorlite.graph.blueprint import Blueprint, Recurrence, unique
 from tensorlite.graph.placement import Placer
@@ -46,6 +50,8 @@ def placeholder(shape: Any, dtype: Any, name: str | None = None) -> Tensor:
     spec = Placeholder(as_shape([Size.named(n) if isinstance(n, str) else n for n in sizes]), dtypes.checked(dtype))
     if any(size < 0 for size in spec.shape if type(size) is int):
         raise ValueError(f"a placeholder's sizes are names or numbers that are not negative, not {shape}")
+    if any(type(size) is Size and names_in(size) != {str(size)} for size in spec.shape):
+        raise ValueError(f"each size of a placeholder is a number or one name, and not computed as in {shape}")
     spec.name = name
     tensor = wrap_array(Value(spec, find_device()))
     if isinstance(sketch := current().recorder, Sketch) and sketch.is_block:
@@ -85,7 +91,10 @@ class Sketch(Tracer):
         return self.reach._seen.values()
 
     def refuse_python_state(self) -> None:
-        """Object if a step that writes Tensors, as a scheduler's does, also counts in Python."""
+        """Object to a draw that every call would repeat, and to a step that counts in Python, as a scheduler does."""
+        holders = (x.__self__ if isinstance(x, MethodType | BuiltinMethodType) else x for x in self.reached())
+        if any(issubclass(type(x), np.random.Generator | np.random.RandomState | random.Random) for x in holders):
+            self.object("it can draw from a random generator; draw outside, and pass the numbers in", self.place[1])
         if any(id(root) in self.captured for root, _ in self.written()):
             for (name, line), old, new in self.reach.guards.changes({}):
                 if old is MISSING or not alike(old, new):
@@ -116,6 +125,8 @@ class Sketch(Tracer):
         Every Tensor is then as it was before.
         """
         self._send_home()
+        for each in filter(is_leaf, self.arguments if self.is_block else ()):  # `requires_grad_()` came after it.
+            self._taken[id(each)] = each, self._taken[id(each)][1], each._value.node
         leaves = named_leaves(result, "output", self._open)
         returned = [(name, as_value(leaf)) for name, leaf in leaves if is_numeric(leaf) or type(leaf) is Size]
         self._drop_unused([leaf for _, leaf in leaves if isinstance(leaf, Tensor)])

@@ -110,6 +110,19 @@ def test_a_size_too_small_for_a_slice_fails_in_the_runtime_too(exported):
         file(np.arange(5.0))
 
 
+def test_inputs_that_disagree_on_a_named_size_fail_in_the_runtime(exported):
+    file = exported(tl.capture(lambda x, y: x + y, tl.placeholder("n", float), tl.placeholder("n", float)))
+    with pytest.raises(Exception, match="axis 0 of y is not the n of x"):
+        file(np.ones(3), np.ones(1))
+
+
+def test_a_spectrogram_has_real_operators_alone(exported):
+    f = lambda x: tl.log1p(abs(tl.fft.rfft(x * np.hanning(12).astype(np.float32))))
+    file = exported(tl.capture(f, tl.placeholder(("frames", 12), tl.float32)))
+    assert "DFT" in file.operators
+    assert_same(file(x := floats(5, 12)), f(tl.tensor(x)), 64)
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_scan_and_its_gradient_are_loops(reverse, exported):
     def loss(w, xs):

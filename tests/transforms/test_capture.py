@@ -152,6 +152,18 @@ def test_a_block_can_be_a_training_step_and_takes_no_step_itself():
     assert_allclose(losses, [step(x).item() for _ in range(4)], rtol=1e-4)
 
 
+def test_a_block_takes_gradients_in_either_way():
+    with tl.Graph() as graph:
+        x = tl.placeholder("n", float).requires_grad_()
+        graph.output(*tl.autograd.grad((x**3).sum(), [x]), tl.grad(lambda x: (x**2).sum())(x))
+    assert_allclose(graph(np.array([1.0, 2.0])), [[3, 12], [2, 4]])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_covariance_of_too_few_observations_is_nan_for_a_named_size_too():
+    assert np.isnan(tl.capture(tl.cov, tl.placeholder((2, "n"), float))(np.ones((2, 0)))).all()
+
+
 def test_inputs_take_the_names_of_parameters_and_keys():
     def f(batch, scale, *, shift):
         return batch["image"] * scale + batch["mask"] + shift
@@ -188,6 +200,8 @@ def test_what_a_graph_could_not_follow_is_refused():
     outside = tl.placeholder(2, float)
     with pytest.raises(tl.TraceError, match="placeholder from outside"), tl.Graph() as graph:
         graph.output(outside * 2)
+    with pytest.raises(tl.TraceError, match="draw outside"):
+        tl.capture(lambda x: x + np.random.normal(size=2), outside)
     with pytest.raises(tl.TraceError, match="make weights and layers beforehand"), tl.Graph() as graph:
         w = tl.ones(2, requires_grad=True)
         graph.output(tl.placeholder(2, float) * w)

@@ -154,8 +154,11 @@ class Builder:
     # Values
 
     def input(self, name: str, like: Spec) -> Wire:
+        """Return an input. Its named sizes must be what they are in earlier ones, which no runtime sees to."""
         for axis, size in enumerate(like.shape):
-            self._axes.update(dict.fromkeys(names_in(size) - self._axes.keys(), (name, axis)))
+            if type(size) is Size and self._axes.setdefault(str(size), (name, axis)) != (name, axis):
+                fault = f"axis {axis} of {name} is not the {size} of {self._axes[str(size)][0]}"
+                self.forbid(self.not_equal(self._extent(name, axis), size), fault)
         return Wire(self, name, like.shape, like.dtype)
 
     def constant(self, array: Any, weight: str | None = None) -> Wire:
@@ -186,7 +189,9 @@ class Builder:
     def _length(self, name: str) -> Wire:
         if name not in self._axes:
             raise Lacking(f"no input has an axis of the size {name}")
-        holder, axis = self._axes[name]
+        return self._extent(*self._axes[name])
+
+    def _extent(self, holder: str, axis: int) -> Wire:
         shape = self.op("Shape", Wire(self, holder, (), INT64))
         return self.op("Gather", shape, self.constant(np.int64(axis)))
 

@@ -129,7 +129,9 @@ COMPLEX_RULES.update(
     log=_on_parts(lambda xp, a, b: (xp.log(xp.hypot(a, b)), xp.arctan2(b, a))),
     sin=_on_parts(lambda xp, a, b: (xp.sin(a) * xp.cosh(b), xp.cos(a) * xp.sinh(b))),
     cos=_on_parts(lambda xp, a, b: (xp.cos(a) * xp.cosh(b), -xp.sin(a) * xp.sinh(b))),
-    power=lambda xp, x, y: xp.where(xp.equal(x, 0), xp.equal(y, 0), xp.exp(y * xp.log(xp.make_complex(*parts(xp, x, y))))),
+    power=lambda xp, x, y: xp.where(
+        xp.equal(x, 0), xp.equal(y, 0), xp.exp(y * xp.log(xp.make_complex(*parts(xp, x, y))))
+    ),
     sinh=lambda xp, z: -1j * xp.sin(1j * z),
     cosh=lambda xp, z: xp.cos(1j * z),
     tanh=_on_parts(lambda xp, a, b: (xp.tanh(a) + 1j * xp.tan(b)) / (1 + 1j * xp.tanh(a) * xp.tan(b))),

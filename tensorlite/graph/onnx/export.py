@@ -10,8 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from tensorlite.core.dtypes import DType, is_bfloat16
-from tensorlite.core.errors import TraceError, describe
+from tensorlite.core.dtypes import DType
+from tensorlite.core.errors import TraceError
 from tensorlite.core.files import replacing
 from tensorlite.core.modes import using
 from tensorlite.core.program import Var
@@ -19,7 +19,7 @@ from tensorlite.core.sizes import Size
 from tensorlite.core.value import Spec
 from tensorlite.graph.blueprint import Blueprint, Recurrence
 from tensorlite.graph.onnx import arrays, complexes, elementwise, layers  # noqa: F401 (they fill the tables)
-from tensorlite.graph.onnx.builder import FLOAT32, Body, Builder, Node, Wire
+from tensorlite.graph.onnx.builder import Body, Builder, Node, Wire
 from tensorlite.graph.onnx.checking import as_outside, check
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -174,7 +174,7 @@ def recurrence(xp: Any, kind: str, reverse: bool, operands: Sequence[Any]) -> li
     inward, around, *biases = (xp.gather(each, rows)[None] for each in (inward, around, *biases) if each)
     sequence, *states = x.reshape(steps, batch, x.shape[-1]), *(each.reshape(1, batch, width) for each in operands[5:])
     if type(batch) is Size:  # onnxruntime aborts its process on an empty batch, so that gets a row for a while.
-        spare = (1 - xp.op("Sign", xp.vector([batch])))
+        spare = 1 - xp.op("Sign", xp.vector([batch]))
         pads = joined(xp, [xp.vector([0]), spare], 0)
         sequence, *states = (xp.op("Pad", each, pads, None, [1]) for each in (sequence, *states))
     inputs = [sequence, inward, around, joined(xp, biases, 1) if biases else None, None, *states]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tensorlite.core.sizes import same
+from tensorlite.core.sizes import Size, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
@@ -146,7 +146,9 @@ def cov(
     complaint = "Degrees of freedom <= 0 for slice"
     if weights is None:
         freedom: Any = data.shape[1] - ddof
-        if isinstance(freedom, int | float) and freedom <= 0:
+        if type(freedom) is Size:
+            freedom = maximum(full((), freedom, device=data.device), 0)
+        elif isinstance(freedom, int | float) and freedom <= 0:
             warn(complaint)
             freedom = 0
     else:
