@@ -137,7 +137,8 @@ def sweep_ufuncs(ufuncs, show_all):
         extras = {ufunc.__name__: extra_time(ufunc, find(ufunc)) for ufunc in ufuncs}
         within, middle = sum(extra <= UFUNC for extra in extras.values()), statistics.median(extras.values())
         print(f"{spelling}.f(t) on 16: {within} of {len(extras)} ufuncs within 1 µs, median {middle * 1e6:.2f} µs more")
-        print(*(f"{name} {extra * 1e6:.2f}" for name, extra in extras.items() if show_all or extra > UFUNC), sep=", ")
+        worst = sorted(extras, key=extras.get, reverse=True)[: None if show_all else 6]
+        print("  worst:", ", ".join(f"{name} {extras[name] * 1e6:.2f}" for name in worst))
 
 
 def main():

@@ -6,6 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tensorlite as tl
+from tensorlite.handle import direct
 from tests.rig.oracles import assert_same
 from tests.rig.records import CASES
 
@@ -66,14 +67,13 @@ NO_ORACLE = {
 
 KNOWN = {
     ("inf", "einsum"): "it contracts in pairs, so other elements come out as NaN",
-    ("inf", "geomspace"): "its ends are infinite, where NumPy's are NaN",
     ("inf", "pad"): "an odd reflection is summed in another order, so other elements come out as NaN",
 }
-"""Likewise, how we differ."""
+"""Likewise, how our primitives differ."""
 
 
 def comparable(kind):
-    excused = [part for each, part in NO_ORACLE | KNOWN if each == kind]
+    excused = [part for each, part in NO_ORACLE | ({} if direct.HOST else KNOWN) if each == kind]
     return [case for case in CASES if case.in_numpy and case.inputs and not any(part in case.name for part in excused)]
 
 
