@@ -3,7 +3,7 @@
 python sweep.py [pattern for the records' names] [--shard 2/5] [--all] [--elements N]
 
 A line is printed as soon as a record misses a limit. A record's axes of length 3, or else all its axes, are stretched
-until an input or a result is large enough, or its calls would take a tenth of a second.
+until an input or a result is large enough, or its calls would take about a tenth of a second.
 """
 
 import argparse
@@ -28,7 +28,7 @@ FORWARD, BACKWARD, UFUNC = 1.2, 6, 1e-6
 """The limits: a ratio to NumPy, a ratio to forward, and seconds more than NumPy."""
 FIXED = 100e-6
 """What a record's few calls may cost beyond a ratio, since a view takes no time at any size."""
-LONGEST = 0.08
+LONGEST = 0.06
 
 
 def seconds(function):
@@ -43,7 +43,7 @@ def best_times(ours, reference, limit):
     while True:
         times.append((seconds(ours), seconds(reference)))
         mine, theirs = map(min, zip(*times))
-        if len(times) > 1 and (mine <= limit * theirs + FIXED or len(times) == 12 or time.perf_counter() > deadline):
+        if mine <= limit * theirs + FIXED or len(times) == 12 or (len(times) > 1 and time.perf_counter() > deadline):
             return mine, theirs
 
 
@@ -56,7 +56,8 @@ def stretched(case, target, stretches, taped):
         try:
             arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
             tensors = [tl.tensor(array, requires_grad=taped and array.dtype.kind in "fc") for array in arrays]
-            case.call(np, *arrays)
+            if not taped:
+                case.call(np, *arrays)
             size = max(1, *(np.size(array) for array in (*arrays, *leaves(case.call(tl, *tensors)))))
         except (ValueError, IndexError, TypeError, RuntimeError, AssertionError):
             return None
