@@ -17,13 +17,15 @@ def key_of(program: Program) -> Hashable | None:
     """Return None for a program with constants, or with a param that might change or has no plain value."""
     numbers: dict[Var, int] = {}
 
-    def key(item: Any) -> Hashable:
+    def key(item: Any) -> Any:
         if type(item) is Var:
             return numbers.setdefault(item, len(numbers)), key(item.shape), item.dtype, id(item.device), item.origin
         if isinstance(item, tuple | list):
             return type(item), *map(key, item)
-        if type(item) is dict or type(item) is slice:
-            return type(item), key([*item.items()] if type(item) is dict else [item.start, item.stop, item.step])
+        if type(item) is dict:
+            return dict, *map(key, item.items())
+        if type(item) is slice:
+            return slice, *map(key, (item.start, item.stop, item.step))
         if isinstance(item, int | float | complex):
             return repr(item)  # So that 1, 1.0 and True differ, and 0.0 and -0.0.
         if isinstance(item, _BY_VALUE):
