@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -158,6 +159,12 @@ def convolve_transposed(
     return [_channels_first(result)]
 
 
+def _tiles(window: Window, extents: tuple[int, ...]) -> bool:
+    """Say whether each pixel lies in just one position of a window."""
+    side_by_side = Window(window.size, window.size, ((0, 0),) * window.ndim, (1,) * window.ndim)
+    return window == side_by_side and not any(map(operator.mod, extents, window.size))
+
+
 def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
     if len(x.layout.shape) != window.ndim + 2 or math.prod(window.size) > _MOST_TAPS or not x.layout.size:
         raise Unsupported
@@ -177,8 +184,7 @@ def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ..
         best = build.map("where", [wins, rival, best], x.dtype)
     winners = build.map("add", [offset, build.constant(corners[..., None].astype(narrow))], narrow)
     indices: Any = _channels_first(build.cast(winners, INDEX))
-    side_by_side = Window(window.size, window.size, ((0, 0),) * window.ndim, (1,) * window.ndim)
-    if window == side_by_side and math.prod(window.size) * corners.size == math.prod(extents):
+    if _tiles(window, extents):
         build.notes[indices] = winners
     return [_channels_first(best), indices]
 
@@ -203,6 +209,25 @@ def max_unpool(build: Builder, y: Array, indices: Array, *, extents: tuple[int, 
     return [_channels_first(build.update(zeros, y, target, "add", shift))]
 
 
+def sum_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
+    if len(x.layout.shape) != window.ndim + 2 or not x.layout.size:
+        raise Unsupported
+    images, positions = _padded(build, _channels_last(x), window, 0), window.positions(extents)
+    windows = images._replace(layout=_windows(images.layout, window, positions))
+    shape = (images.layout.shape[0], *positions, images.layout.shape[-1])
+    return [_channels_first(build.reduce("add", windows, range(1 + window.ndim, 1 + 2 * window.ndim), shape))]
+
+
+def sum_unpool(build: Builder, y: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
+    if len(y.layout.shape) != window.ndim + 2 or not y.layout.size or not _tiles(window, extents):
+        raise Unsupported
+    batch, channels, *positions = y.layout.shape
+    cells = build.reshape(_channels_last(y), (batch, *(size for count in positions for size in (count, 1)), channels))
+    spread = cells.layout.broadcast((batch, *itertools.chain(*zip(positions, window.size, strict=True)), channels))
+    return [_channels_first(build.reshape(cells._replace(layout=spread), (batch, *extents, channels)))]
+
+
 LOWERINGS = {
-    each.__name__: each for each in (convolve_images, correlate_images, convolve_transposed, max_pool, max_unpool)
+    each.__name__: each
+    for each in (convolve_images, correlate_images, convolve_transposed, max_pool, max_unpool, sum_pool, sum_unpool)
 }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.compiler import images, pieces, triangles
-from tensorlite.compiler.builder import Builder, Supports, Unsupported
+from tensorlite.compiler.builder import INDEX, Builder, Supports, Unsupported
 from tensorlite.compiler.operations import Array, Call, Literal, Operation, Ref
 from tensorlite.compiler.steps import Access, Buffer
 from tensorlite.core.layout import Layout
@@ -17,6 +17,7 @@ from tensorlite.core.value import layout_of
 from tensorlite.primitives import indexing, pointwise, products, reductions, shapes
 
 _COMBINE = {reductions.sum: "add", reductions.prod: "multiply", reductions.max: "maximum", reductions.min: "minimum"}
+_PLACES = {reductions.argmax: "maximum", reductions.argmin: "minimum"}
 _SPECIAL = images.LOWERINGS | triangles.LOWERINGS
 _UFUNCS = {primitive: ufunc for ufunc, primitive in pointwise.UFUNCS.items()}
 # Operands that change no value, be it NaN or -0. Adding 0 is not among them.
@@ -62,6 +63,8 @@ class Lowering(Builder):
             return self.pointwise(instruction, operands)
         if primitive in _COMBINE:
             return self.reduce(_COMBINE[primitive], x, params["axes"], shape)
+        if primitive in _PLACES:
+            return self.place(_PLACES[primitive], x, params["axes"], shape)
         if primitive is products.matmul:
             return self.matmul(x, operands[1], shape)
         if primitive is shapes.concatenate:
@@ -99,6 +102,18 @@ class Lowering(Builder):
                 return power
         detail = (params["low"], params["high"], params["what"] is not None) if primitive is pointwise.bounded else None
         return self.map(primitive.name, operands, result, detail)
+
+    def place(self, combine: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+        """Return the first position along one axis that holds the extreme value, or a NaN."""
+        if len(axes) != 1:
+            raise Unsupported
+        domain, flag = x.layout.shape, np.dtype(bool)
+        extreme = self.reduce(combine, x, axes, reductions.reduced_shape(domain, axes, True))
+        hit = self.map("logical_or", [self.map("equal", [x, extreme], flag), self.map("isnan", [x], flag)], flag)
+        counts = self.constant(np.arange(domain[axes[0]], dtype=INDEX).reshape(-1, *[1] * (len(domain) - 1 - axes[0])))
+        return self.reduce(
+            "minimum", self.map("where", [hit, counts, self.cast(domain[axes[0]], INDEX)], INDEX), axes, shape
+        )
 
     def write(self, base: Array, values: Array, indices: list[Array], path: Any, combine: str | None) -> Array:
         if combine and not self.supports(combine, [base.dtype] * 3):

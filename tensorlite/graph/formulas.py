@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ from tensorlite.primitives.shapes import inverse, permute
 
 Formula = Callable[..., Sequence[Any]]
 """`formula(xp, *operands, **params)` returns several arrays. It must be the same function from call to call."""
+
+FREE_PLANS = 2048
+CALLS_TO_EARN = 24  # Planning takes about as long as fusion saves in so many calls.
+_plans: dict[tuple[Any, ...], Any] = {}
+_shapes_seen = count()
 
 
 def signature(array: Any) -> tuple[Any, ...]:
@@ -47,16 +52,28 @@ def fused(device: Device, formula: Formula, operands: Sequence[Any], params: dic
             kinds.append(signature(operand))
         else:
             kinds.append((type(operand), operand))
-    if (built := _build(device, formula, tuple(kinds), tuple(params.items()))) is None:
+    key = device, formula, tuple(kinds), tuple(params.items())
+    if type(plan := _plans.get(key, 0)) is int:
+        plan = _plans[key] = _planned(key, plan + 1)
+    if plan is None or type(plan) is int:
         return None
-    executable, outputs = built
+    executable, outputs = plan
     results = [device.empty(shape, dtype) for shape, dtype, _ in outputs]
     if not executable((*arrays, *results)):
         return None
     return [result.transpose(axes) if axes else result for result, (_, _, axes) in zip(results, outputs, strict=True)]
 
 
-@lru_cache(maxsize=4096)
+def _planned(key: tuple[Any, ...], calls: int) -> Any:
+    """Return a new plan, or else the count of calls if shapes have kept changing and this one has yet to earn it."""
+    if calls == 1:
+        if len(_plans) >= 4 * FREE_PLANS:
+            _plans.clear()
+        if next(_shapes_seen) < FREE_PLANS:
+            return _build(*key)
+    return _build(*key) if calls >= CALLS_TO_EARN else calls
+
+
 def _build(device: Device, formula: Formula, kinds: tuple[Any, ...], params: tuple[Any, ...]) -> Any:
     inputs = inputs_like([kind for kind in kinds if len(kind) == 3], device)
     outputs = []

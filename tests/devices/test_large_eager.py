@@ -1,11 +1,14 @@
 """The paths that eager kernels take only for large arrays."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.special
 
 import tensorlite as tl
 from tensorlite.devices.cpu import llvm
+from tensorlite.graph import formulas
 from tests.rig.oracles import assert_same
 
 F = tl.nn.functional
@@ -56,6 +59,15 @@ def test_a_native_result_is_laid_out_and_warns_as_numpys():
         tl.tensor(x, requires_grad=True) + tl.ones((500, 600))
 
 
+def test_once_shapes_keep_changing_only_those_that_recur_are_planned(monkeypatch):
+    plans = []
+    monkeypatch.setattr(formulas, "_shapes_seen", itertools.count(formulas.FREE_PLANS - 1))
+    monkeypatch.setattr(formulas, "_build", lambda *key, build=formulas._build: plans.append(key) or build(*key))
+    for size in [20_001, 20_002, 20_003, *[20_004] * 30]:
+        assert_same(F.sigmoid(tl.zeros(size)), np.full(size, 0.5))
+    assert [kinds[0][0] for _, _, kinds, _ in plans] == [(20_001,), (20_004,)]
+
+
 def test_another_size_uses_the_same_code(monkeypatch):
     def run(rows):
         x, w = tl.ones((rows, 160), requires_grad=True), tl.ones((160, 96), requires_grad=True)
@@ -80,3 +92,9 @@ def test_adding_many_rows_matches_numpy_and_checks_first():
     with pytest.raises(IndexError, match="out of bounds"):
         np.add.at(ours, rows + 1 + (rows > 0), values)
     assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("side", [4, 80])
+def test_images_have_one_layout_whatever_their_size(side):
+    images = F.conv2d(tl.ones((4, 5, side, side)), tl.ones((6, 5, 3, 3)), padding=1)
+    assert all(x.transpose(0, 2, 3, 1).flags.c_contiguous for x in (images, F.max_pool2d(images, 2)))

@@ -1,4 +1,4 @@
-"""Products, triangular solves, Cholesky and attention in native code, against SciPy and the plain kernels."""
+"""The operations that have native code of their own, against NumPy, SciPy and the plain kernels."""
 
 import numpy as np
 import pytest
@@ -87,3 +87,19 @@ def test_the_pool_keeps_to_a_containers_quota(files, cores, tmp_path, monkeypatc
     assert runtime._quota(tmp_path) == cores
     monkeypatch.setattr(runtime, "_quota", lambda: cores)
     assert 1 <= runtime.thread_count() <= cores
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, bool])
+def test_argmax_finds_the_first_extreme_or_nan(dtype):
+    x = np.random.default_rng(0).integers(0, 4, (37, 3, 50)).astype(dtype)
+    if dtype is np.float32:
+        x[::5, 1, 7::9] = np.nan
+    places = lambda x: [x.argmax(), *(f(axis) for f in (x.argmax, x.argmin) for axis in range(3))]
+    assert_same(compiled_call(places, x), places(x))
+
+
+@pytest.mark.parametrize("window", [(2, 2, 0), (3, 3, 0), (3, 2, 1)])
+def test_average_pooling_compiles_to_what_its_kernels_give(window):
+    x = np.random.default_rng(0).normal(size=(2, 5, 12, 18))
+    both = tl.value_and_grad(lambda x: (tl.nn.functional.avg_pool2d(x, *window) ** 2).sum())
+    assert_same(compiled_call(both, x), both(x), 8)

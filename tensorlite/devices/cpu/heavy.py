@@ -1,13 +1,14 @@
 """The eager operations that run as native code, where NumPy would take many passes, one core, or short inner loops.
 
 What NumPy itself has runs natively only on the tape, so a script without gradients gets NumPy's very bits and never
-waits for the compiler. Sizes alone make the rest of the choice, so the same call always gives the same result.
+waits for the compiler. Sizes make the rest of the choice, so the same call gives the same result every time.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tensorlite.core.device import Device, Kernel
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
+from tensorlite.primitives.shapes import inverse
 
 _PRODUCTS = 1 << 19  # Where OpenBLAS would wake a pool of its own, which then spins against ours.
 _MANY_PASSES = 1 << 14
@@ -103,7 +105,9 @@ def _formula(xp: Any, *operands: Any, primitive: Primitive, **params: Any) -> An
     results = results if primitive.multiple else (results,)
     if primitive.name in _WARNING:
         xp.bounded(xp.cast(xp.isfinite(results[0]), dtype=np.dtype(np.int32)), low=1, high=1, what=None)
-    if primitive.name in _IMAGES:  # They stay as the compiler leaves them, with their channels last in memory.
+    if (
+        primitive.name in _IMAGES and results[0].ndim > 2
+    ):  # They stay as the compiler leaves them, with their channels last in memory.
         for result in results:
             result.data.layout = Layout.dense(result.shape, (0, *range(2, result.ndim), 1))
     return results
@@ -128,10 +132,26 @@ def on_the_tape(device: Device, primitive: Primitive, operands: Sequence[Any], p
     return _natively(device, primitive, operands, params)
 
 
+def _with_channels_last(kernel: Kernel, *operands: Any, **params: Any) -> Any:
+    """Lay images out as native code does, so that their size does not decide whether a `reshape` is a view."""
+
+    def moved(x: Any) -> Any:
+        if x.ndim < 3:
+            return x
+        order = (0, *range(2, x.ndim), 1)
+        return np.ascontiguousarray(x.transpose(order)).transpose(inverse(order))
+
+    result = kernel(*operands, **params)
+    return tuple(map(moved, result)) if type(result) is tuple else moved(result)
+
+
 def with_native_path(device: Device, primitive: Primitive, kernel: Kernel) -> Kernel:
     """Return a layer's kernel, which native code replaces where that pays. A recording is compiled later anyway."""
     if (pays := _LAYERS.get(primitive.name)) is None:
         return kernel
+
+    if primitive.name in _IMAGES:
+        kernel = partial(_with_channels_last, kernel)
 
     def either(*operands: Any, **params: Any) -> Any:
         native = pays(*operands, **params) and current().recorder is None
