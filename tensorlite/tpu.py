@@ -30,7 +30,7 @@ def estimate(
     """
     if not isinstance(graph, Graph):
         raise TypeError(f"estimate takes what tl.capture(f, *examples) returns, not {type(graph).__name__}")
-    pricer, program = Pricer(chip, checked_arithmetic(chip, precision)), graph._recording.program
+    pricer, program = Pricer(chip, checked_arithmetic(chip, precision)), graph._finished().program
     numbers = {name: whole(name, size, 0) for name, size in (sizes or {}).items()}
     names = names_in(tuple([var.shape for var in program.inputs]))
     if set(names) != numbers.keys():

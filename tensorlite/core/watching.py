@@ -10,7 +10,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
@@ -37,25 +36,26 @@ _everywhere: list[Watcher] = []
 _swapping = threading.Lock()
 
 
-@dataclass
 class Event:
     """One run of a kernel."""
 
-    name: str
-    device: Device
-    scope: tuple[str, ...]
-    backward: bool
-    operands: list[tuple[Any, Any]]
-    """The shape and dtype of each array."""
-    start: float = 0.0
-    """Seconds since the profile began."""
-    seconds: float = 0.0
-    bytes: int = 0
+    start = seconds = 0.0
+    """The first is counted from when the profile began."""
+    bytes = 0
     """The new memory that its results take."""
     cost: Any = None
     """What the device's `account` has to add."""
-    notes: dict[str, Any] = field(default_factory=dict)
-    """What the kernel left for `account`."""
+
+    def __init__(self, name: str, device: Device, origin: Origin, operands: Sequence[Any]) -> None:
+        self.name = name
+        self.device = device
+        self.scope, self.backward = origin.scope, origin.backward
+        self.operands = [(x.shape, x.dtype) for x in operands if hasattr(x, "shape")]
+        self.notes: dict[str, Any] = {}
+        """What the kernel has left for `account`."""
+
+    def __repr__(self) -> str:
+        return f"<{'/'.join([*self.scope, self.name])}{' backward' * self.backward} on {self.device}>"
 
 
 class Watcher(Origins):
@@ -102,8 +102,8 @@ class Watcher(Origins):
         if scope != self._scopes[-1]:
             self._ranks.append(-next_rank())
             self._scopes.append(scope)
-        arrays = [(x.shape, x.dtype) for x in operands if hasattr(x, "shape")]
-        self.running = event = Event(name, device, scope, bool(replayed and replayed.backward), arrays)
+        origin = Origin(scope, backward=bool(replayed and replayed.backward))
+        self.running = event = Event(name, device, origin, operands)
         try:
             start = perf_counter()
             result = run()

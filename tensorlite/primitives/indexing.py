@@ -69,7 +69,7 @@ gather = Primitive(
 def _last_writes(xp: Any, *indices: Any, sizes: Shape) -> Any:
     shape = _index_shape(indices)
     turns = xp.reshape(xp.iota(indices[0], size=math.prod(shape)), shape=shape)
-    winners = xp.assign(xp.full(xp.cast(0, dtype=turns.dtype), shape=sizes), turns, *indices, path=())
+    winners = xp.assign(xp.full(xp.iota(turns, size=1), shape=sizes), turns, *indices, path=())
     return xp.equal(xp.gather(winners, *indices), turns)
 
 

@@ -50,6 +50,9 @@ def test_values_and_gradients_are_the_cpus(case, second_device, monkeypatch):
     expected = outcome(case, "cpu")
     place(monkeypatch, second_device, MAKERS)
     results = outcome(case, second_device)
+    with tl.profile() as profile:
+        assert_same(outcome(case, second_device), results, 4)
+    assert profile.total["calls"] and all(event.device in (second_device, "cpu") for event in profile.events)
     assert {part.device for part in results} == {second_device}
     assert_same(results, expected, 64)
 

@@ -11,7 +11,7 @@ from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.errors import describe
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Var
-from tensorlite.core.value import PRIMITIVES, Spec, Value
+from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.devices.tpu.arithmetic import PASSES, Arithmetic
 from tensorlite.devices.tpu.chip import Chip
 from tensorlite.devices.tpu.kernels import PRODUCTS, parts_of
@@ -25,7 +25,7 @@ _ONE_STEP = frozenset(
     clip cast equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bounded
     copy full iota concatenate gather assign accumulate complain sum prod max min argmax argmin cumsum cumprod
-    count_true max_pool max_unpool sum_pool sum_unpool""".split()
+    roll fold extreme running running_extreme select_at count_true max_pool max_unpool sum_pool sum_unpool""".split()
 )
 """What the vector unit does in a step for each element. Any other pointwise function is taken to need `_CURVE`."""
 _CURVE = 4
@@ -123,8 +123,9 @@ class Pricer:
             results = parts(PRIMITIVES, *(x if type(x) in NUMBERS else next(given) for x in operands), **params)
             return [results] if type(results) is Value else results
 
-        inputs = [Var(Spec(x.shape, x.dtype), find_device("cpu")) for x in operands if type(x) not in NUMBERS]
-        return [piece for each in record(run, inputs).instructions for piece in self.pieces(*each[:4])]
+        with find_device("cpu") as anywhere:
+            program = record(run, [Var(x, anywhere) for x in operands if type(x) not in NUMBERS])
+        return [piece for each in program.instructions for piece in self.pieces(*each[:4])]
 
 
 def _flatten(name: str, operands: Any, out: Any, params: Any) -> Flat:

@@ -29,9 +29,9 @@ def events(program: Program, pricer: Pricer, around: Origin = NOWHERE) -> Iterat
             pieces = pricer.crossing(results[0], inward=results[0].device != "cpu")
         else:
             pieces = pricer.pieces(primitive, operands, params, results)
-        arrays = [(x.shape, x.dtype) for x in operands if type(x) is Var]
-        size = 0 if primitive.view else sum(map(_size, results))
-        yield Event(primitive.name, chip, origin.scope, origin.backward, arrays, 0, 0, size, Cost(pricer.chip, pieces))
+        event = Event(primitive.name, chip, origin, operands)
+        event.bytes, event.cost = 0 if primitive.view else sum(map(_size, results)), Cost(pricer.chip, pieces)
+        yield event
 
 
 def _size(var: Var) -> int:
