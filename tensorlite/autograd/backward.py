@@ -15,7 +15,7 @@ from tensorlite.autograd.freeing import has_nan
 from tensorlite.autograd.looking import any_nan, can_look
 from tensorlite.autograd.steps import USED_UP, Hear, Pass, conjugated
 from tensorlite.core.effects import ELSEWHERE
-from tensorlite.core.modes import current
+from tensorlite.core.modes import current, restore
 from tensorlite.core.tape import Node, can_flow
 from tensorlite.core.value import Value
 from tensorlite.core.watching import watching
@@ -44,8 +44,9 @@ def backpropagate(
     tape if that is running, so an ordinary one is made under `no_grad`; with `create_graph` it also joins the tape
     that it walks. `masking` forces one sweep or the other.
     """
-    recorder = current().recorder
-    tracked = create_graph or (current().taping and any(seed.gradient.node is not None for seed in seeds))
+    mode = current()
+    recorder = mode.recorder
+    tracked = create_graph or (mode.taping and any(seed.gradient.node is not None for seed in seeds))
     # Rules run on raw arrays unless the tape, a recorder or a profile has to see them.
     recording = is_recording()
     listener = (recorder or watching()) if recording or watching() else None
@@ -70,6 +71,8 @@ def backpropagate(
                 found, masks = masked.sweep(run, starts)
         finished = True
     finally:
+        if run.on_values:
+            restore(mode)
         if listener:
             listener.replayed = before
         # A pass that fails can be repeated, unless it has begun to free what it would need.

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from tensorlite.autograd.batches import namespace_of
 from tensorlite.autograd.sums import dense, is_whole
 from tensorlite.core.cotangents import Owned, Patch, Several
+from tensorlite.core.device import device as default_device
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.effects import Effect
-from tensorlite.core.modes import current
+from tensorlite.core.modes import current, using
 from tensorlite.core.tape import IDENTITY, RESULT, Node, result_node
 from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.primitives.pointwise import conjugate
@@ -99,6 +100,10 @@ class Pass:
         """Put the saved arrays back into the recording and onto the tape. A node holds no Values, to avoid cycles."""
         if self.listener:
             self.listener.pulling(node)
+        if (
+            node.device is not default_device()
+        ):  # For what a rule makes of numbers alone. The end of the pass undoes it.
+            using(device=node.device).__enter__()
         values, relink = [], self.relink
         for position, data in enumerate(node.saved or ()):
             var: Any = node.vars[position] if node.vars else None

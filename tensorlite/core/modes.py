@@ -36,7 +36,7 @@ class Mode:
 
 
 _MODE = ContextVar("tensorlite.mode", default=Mode(True, None, None, None, None, None))  # noqa: B039 (it never changes)
-current = _MODE.get
+current, restore = _MODE.get, _MODE.set
 
 
 class using:
