@@ -15,6 +15,7 @@ from numpy.polynomial import set_default_printstyle as set_default_printstyle
 
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.calculation.common import floating, together
+from tensorlite.ops.creation import as_tensor
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import stack
@@ -45,7 +46,7 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
         return total
 
     def at_points(*points: ArrayLike, c: ArrayLike) -> Tensor:
-        first, *others = together(*points)
+        first, *others, c = together(*points, c)
         if any(other.shape != first.shape for other in others):
             raise ValueError(f"the coordinates need one shape, not {[each.shape for each in (first, *others)]}")
         return functools.reduce(lambda series, x: val(x, series, False), others, val(first, c))
@@ -60,11 +61,11 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
 
     def grid2d(x: ArrayLike, y: ArrayLike, c: ArrayLike) -> Tensor:
         """Evaluate a series in two variables at every pair of an `x` and a `y`."""
-        return val(y, val(x, c))
+        return val(y, val(x, as_tensor(c, x, y)))
 
     def grid3d(x: ArrayLike, y: ArrayLike, z: ArrayLike, c: ArrayLike) -> Tensor:
         """Evaluate a series in three variables at every triple of an `x`, a `y` and a `z`."""
-        return val(z, val(y, val(x, c)))
+        return val(z, val(y, val(x, as_tensor(c, x, y, z))))
 
     def vander(x: ArrayLike, deg: int) -> Tensor:
         """Return the basis up to degree `deg` at each of `x`, along a new last axis."""

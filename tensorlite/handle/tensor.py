@@ -374,11 +374,16 @@ class Tensor(Methods, Conversions):
             raise TypeError("view() takes a dtype, as in NumPy: for another shape write reshape()")
         if dtype is None or (isinstance(dtype, type) and issubclass(dtype, Tensor)) or np.dtype(dtype) == self.dtype:
             return self[...]
-        return FUNCTIONS[np.asarray](self._bytes("view() as another dtype").view(dtype))
+        return self._over(self._bytes("view() as another dtype").view(dtype))
 
     def getfield(self, dtype: Any, offset: int = 0) -> Tensor:
         """Return a view of some bytes of each element as `dtype`, which has no gradient."""
-        return FUNCTIONS[np.asarray](self._bytes("getfield()").getfield(dtype, offset))
+        return self._over(self._bytes("getfield()").getfield(dtype, offset))
+
+    def _over(self, array: np.ndarray) -> Tensor:
+        """Return a Tensor over this one's bytes. On another device than the CPU it is a copy, and so read-only."""
+        result = FUNCTIONS[np.asarray](array, device=self.device)
+        return result if self.device == "cpu" else view_of(result, writeable=False)
 
     def setfield(self, val: ArrayLike, /, dtype: Any, offset: int = 0) -> None:
         """Write into what `getfield` returns."""

@@ -87,3 +87,10 @@ def test_a_write_into_an_ndarray_reaches_it(write, in_block, second_device):
     with second_device if in_block else tl.device("cpu"):
         write(ours, tl.tensor([1.0, 2.0], device=second_device))
     assert ours.tolist() == theirs.tolist() != [0, 0]
+
+
+def test_a_view_as_another_dtype_stays_there_and_loses_no_write(second_device):
+    bits = tl.ones(2, tl.float32, device=second_device).view(tl.int32)
+    assert (bits.device, bits.tolist()) == (second_device, [0x3F800000] * 2)
+    with pytest.raises(ValueError, match="read-only"):
+        bits[0] = 0
