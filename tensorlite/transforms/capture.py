@@ -16,22 +16,20 @@ from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.errors import TraceError, describe
 from tensorlite.core.modes import using
 from tensorlite.core.nests import flatten, map_leaves
-from tensorlite.core.program import Instruction, Var
+from tensorlite.core.program import Var
 from tensorlite.core.sizes import Size, names_in, same, substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
 from tensorlite.graph.blueprint import Blueprint
 from tensorlite.graph.listing import listing
 from tensorlite.graph.placement import devices_of, split
-from tensorlite.graph.replay import replay, run
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.gradients import get_grad
 from tensorlite.handle.memory import stable, value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
-from tensorlite.primitives.programs import call
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
 from tensorlite.transforms.jit.recording import Recording
 from tensorlite.transforms.naming import Signature, gives_names, is_array, parameter_names, variables_of
-from tensorlite.transforms.routine import Routine
+from tensorlite.transforms.routine import Routine, run_in_parts
 from tensorlite.transforms.sketch import Sketch, placeholder
 
 __all__ = ["Graph", "capture", "placeholder"]
@@ -230,14 +228,8 @@ def _runner(recording: Recording) -> Callable[[list[Value]], Sequence[Value]]:
     if len(devices_of(recording.program)) < 2:
         routine = Routine(recording.program)
         return lambda values: routine(PRIMITIVES, *values)
-
-    def step(instruction: Instruction, operands: list[Any]) -> Any:
-        if instruction.primitive is call:
-            return instruction.params["routine"](PRIMITIVES, *operands)
-        return run(instruction, operands)
-
     parts = split(recording.program, Routine)
-    return lambda values: replay(parts, values, step)
+    return lambda values: run_in_parts(parts, values)
 
 
 def _as_tensor(leaf: Any, var: Var, name: str) -> Any:
