@@ -235,7 +235,8 @@ def _lined_up(values: Value, shape: tuple[Any, ...], selection: Selection) -> Va
         not target and selection.is_view and not any(... is i for _, p in selection.steps for i in p.get("index", ()))
     )
     try:
-        fits = all(same(size, 1) for size in given[: max(extra, 0)]) and not is_element
+        # For one boolean element, NumPy takes the truth of an array.
+        fits = all(same(size, 1) for size in given[: max(extra, 0)]) and not (is_element and values.dtype.kind != "b")
         fits = fits and same(broadcast_shapes(given[max(extra, 0) :], target), target)
     except ValueError:
         fits = False

@@ -119,7 +119,8 @@ def program(seed):
         name, last = f"v{len(variants[0]):02}", len(lines) == length
         templates = ROUNDED if last and choose.random() < 0.4 else WRITES if choose.random() < 0.12 else EXACT
         line = _line(choose, templates, variants[0])
-        if _explodes(line, variants[0]):
+        rebinds = " += " in line and not variants[0][line[:3]].ndim
+        if rebinds or _explodes(line, variants[0]):
             continue
         try:
             results = [(exec if templates is WRITES else eval)(line, NAMES | values) for values in variants]

@@ -385,6 +385,12 @@ def test_ndarray_arguments_are_written_in_place_and_give_numpy_results():
         assert compiled(array, array[::-1][::-1]) == 50
 
 
+def test_a_boolean_element_takes_the_truth_of_a_vector_of_one():
+    flags = tl.zeros(2, bool)
+    tl.jit(lambda x: flags.__setitem__(1, x), strict=True)(tl.ones(1))
+    assert flags.tolist() == [False, True]
+
+
 def test_swapped_state_and_earlier_results_survive():
     a, b = tl.zeros(3), tl.ones(3)
 
