@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.compiler.builder import INDEX, Builder, Unsupported, inner_parts, permuted, sliced
-from tensorlite.compiler.operations import Array
+from tensorlite.compiler.operations import Array, Operation, Ref
+from tensorlite.compiler.steps import Buffer
 from tensorlite.core.layout import Layout
 from tensorlite.primitives.pooling import places
 from tensorlite.primitives.windows import Window
@@ -45,8 +46,15 @@ def _padded(build: Builder, images: Array, window: Window, fill: float) -> Array
     inside = images.layout.subscript((slice(None), *kept))
     starts = [max(before, 0) for _, (before, _) in pairs]
     spans = [slice(start, start + size) for start, size in zip(starts, inside.shape[1:], strict=False)]
-    target = Layout.dense(shape).subscript((slice(None), *spans))
-    return build.update(build.filled(fill, images.dtype, shape), images._replace(layout=inside), target)
+    whole = Layout.dense(shape)
+    result = Ref(Operation(Buffer(whole.size, images.dtype)), whole)
+    result = build.update(result, images._replace(layout=inside), whole.subscript((slice(None), *spans)))
+    for axis, span in enumerate(spans):
+        for margin in (slice(span.start), slice(span.stop, None)):
+            result = build.update(
+                result, build.cast(fill, images.dtype), whole.subscript((slice(None), *spans[:axis], margin))
+            )
+    return result
 
 
 def _windows(images: Layout, window: Window, positions: tuple[int, ...]) -> Layout:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from tensorlite.compiler import attention
 from tensorlite.compiler.algebra import merge_products
 from tensorlite.compiler.builder import Supports
+from tensorlite.compiler.constants import fold_constants
 from tensorlite.compiler.fusion import fuse
 from tensorlite.compiler.inlining import inline, needed
 from tensorlite.compiler.lowering import Lowering
@@ -21,7 +22,8 @@ from tensorlite.graph.rewrites import decompose, merge_repeats, prune
 
 def schedule(program: Program, state: Mapping[int, int | None], supports: Supports) -> list[Step]:
     """Return the steps that run `program`. `state` is as `Device.compile` describes it."""
-    program = prune(merge_repeats(merge_products(decompose(prune(program), attention.choose))))
+    program = decompose(prune(fold_constants(prune(program))), attention.choose)
+    program = prune(merge_repeats(merge_products(program)))
     lowering = Lowering(program, supports)
     outputs: dict[Operation, None] = {}
     for var in program.outputs:

@@ -136,3 +136,13 @@ def test_the_weight_gradients_of_unrolled_steps_are_one_product():
     rng = np.random.default_rng(0)
     w, h = rng.normal(size=(43, 43)) / 6, rng.normal(size=(9, 43))
     assert_same(compiled_call(tl.grad(loss), w, h), tl.grad(loss)(w, h), 64)
+
+
+def test_what_depends_on_constants_alone_is_worked_out_once():
+    matrix = np.random.default_rng(0).normal(size=(30, 30))
+
+    def solve(x):
+        return tl.linalg.inv(tl.exp(tl.asarray(matrix).T)) * x
+
+    assert {each.name for step in steps_of(solve, (30,)) for each in step.body} <= {"load", "cast", "multiply"}
+    assert_same(compiled_call(solve, matrix[0]), solve(matrix[0]))
