@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -26,11 +25,12 @@ from tensorlite.handle.convert import as_value
 from tensorlite.handle.gradients import get_grad
 from tensorlite.handle.memory import stable, value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
+from tensorlite.transforms.block import Block, placeholder
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
 from tensorlite.transforms.jit.recording import Recording
-from tensorlite.transforms.naming import Signature, gives_names, is_array, parameter_names, variables_of
+from tensorlite.transforms.naming import Signature, is_array, parameter_names, variables_of
 from tensorlite.transforms.routine import Routine, run_in_parts
-from tensorlite.transforms.sketch import Sketch, placeholder
+from tensorlite.transforms.sketch import Sketch
 
 __all__ = ["Graph", "capture", "placeholder"]
 
@@ -93,18 +93,10 @@ class Graph:
         if self._recording or self._block:
             raise RuntimeError("this Graph already has its block; make another with tl.Graph()")
         caller = sys._getframe(1)
-        # No hook tells which Tensors a block can reach, so it takes all that exist, and keeps those that it uses.
-        things = gc.get_objects()
         with ExitStack() as stack:
             stack.enter_context(using(recorder=None, taping=True, scope=()))
-            sketch = stack.enter_context(Sketch("graph", {}, is_block=True))
-            sketch.take_all(things)
-            self._block = (
-                stack.pop_all(),
-                sketch,
-                list(filter(gives_names, things)),
-                {**caller.f_globals, **caller.f_locals},
-            )
+            block = stack.enter_context(Block({**caller.f_globals, **caller.f_locals}))
+            self._block = stack.pop_all(), block
         return self
 
     def output(self, *results: Any, **named_results: Any) -> None:
@@ -120,15 +112,13 @@ class Graph:
         self._outputs = earlier | named_results if named_results else earlier + results
 
     def __exit__(self, *error: Any) -> None:
-        (stack, sketch, owners, variables), outputs = self._block, self._outputs
+        (stack, block), outputs = self._block, self._outputs
         self._block = self._outputs = None
         if error[0] is not None:
             stack.__exit__(*error)
             return
         with stack:
-            result = outputs[0] if type(outputs) is tuple and len(outputs) == 1 else outputs
-            signature = Signature(dict(zip(sketch.argument_names, sketch.arguments, strict=True)))
-            self._fill(signature, *sketch.conclude(result, owners, variables))
+            self._fill(*block.close(outputs[0] if type(outputs) is tuple and len(outputs) == 1 else outputs))
 
     # What it holds
 

@@ -1,4 +1,4 @@
-"""The recorder behind a static graph, and the placeholders that stand for its inputs."""
+"""The recorder behind a static graph."""
 
 from __future__ import annotations
 
@@ -10,20 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core import dtypes
-from tensorlite.core.device import device as find_device
 from tensorlite.core.errors import TraceError, user_line
 from tensorlite.core.modes import current
 from tensorlite.core.program import Origin, Program, Var
-from tensorlite.core.sizes import Size, names_in
+from tensorlite.core.sizes import Size
 from tensorlite.core.value import Spec, Value
 from tensorlite.graph.blueprint import Blueprint, Recurrence, unique
 from tensorlite.graph.placement import Placer
 from tensorlite.graph.rewrites import prune
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import Handle, is_leaf, replace, root_of, value_of
-from tensorlite.handle.tensor import Tensor, wrap_array
-from tensorlite.ops.creation import as_shape
+from tensorlite.handle.tensor import Tensor
 from tensorlite.primitives.shapes import transfer
 from tensorlite.transforms.boundary import is_numeric
 from tensorlite.transforms.jit.guards import MISSING, alike
@@ -32,59 +29,17 @@ from tensorlite.transforms.jit.tracer import Tracer
 from tensorlite.transforms.naming import named_leaves, names_of_weights
 
 
-class Placeholder(Spec):
-    __slots__ = ("name",)
-    name: str | None
-
-
-def placeholder(shape: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """Return a Tensor without values, to stand for an input of a graph. A size may be a name, such as "batch".
-
-    Pass it to `capture`, or make it within a `with tl.Graph()` block.
-    """
-    sizes = shape if isinstance(shape, tuple | list) else (shape,)
-    if name is not None and (not isinstance(name, str) or not name):
-        raise ValueError(f"a placeholder is named by a string that is not empty, not {name!r}")
-    if any(size is None or size == "" for size in sizes if not isinstance(size, Size)):
-        raise ValueError(f"give each unknown size of the placeholder {shape} a name, such as 'batch'")
-    spec = Placeholder(as_shape([Size.named(n) if isinstance(n, str) else n for n in sizes]), dtypes.checked(dtype))
-    if any(size < 0 for size in spec.shape if type(size) is int):
-        raise ValueError(f"a placeholder's sizes are names or numbers that are not negative, not {shape}")
-    if any(type(size) is Size and names_in(size) != {str(size)} for size in spec.shape):
-        raise ValueError(f"each size of a placeholder is a number or one name, and not computed as in {shape}")
-    spec.name = name
-    tensor = wrap_array(Value(spec, find_device()))
-    if isinstance(sketch := current().recorder, Sketch) and sketch.is_block:
-        sketch.add_argument(tensor)
-    return tensor
-
-
 class Sketch(Tracer):
     """Places each operation, and ends with the graph in two forms: one to call, and one with names."""
 
-    def __init__(self, title: str, arguments: Mapping[str, Tensor], is_block: bool = False) -> None:
+    def __init__(self, title: str, arguments: Mapping[str, Tensor]) -> None:
         self.title = title
-        self.is_block = is_block
         self.argument_names = list(arguments)
         self.recurrences: list[Recurrence] = []
         self._new_leaves: dict[Any, tuple[str, int]] = {}
         super().__init__(list(arguments.values()), (title, user_line()))
         self.placer = Placer()
         self._has_gradients = False
-
-    def add_argument(self, tensor: Tensor) -> None:
-        name = value_of(tensor).data.name
-        if name in self.argument_names:
-            raise ValueError(f"the graph already has an input named {name!r}")
-        self.argument_names.append(name or unique("input", self.argument_names))
-        self.arguments.append(tensor)
-        self.visible.add(id(tensor))
-        self.take(tensor)
-
-    def take_all(self, things: Iterable[Any]) -> None:
-        for thing in things:
-            if issubclass(type(thing), Tensor) and hasattr(thing, "_memory"):
-                self._capture(root_of(thing), ("weight", self.place[1]))
 
     def reached(self) -> Iterable[Any]:
         """Return the objects that the function could reach."""
@@ -125,8 +80,6 @@ class Sketch(Tracer):
         Every Tensor is then as it was before.
         """
         self._send_home()
-        for each in filter(is_leaf, self.arguments if self.is_block else ()):  # `requires_grad_()` came after it.
-            self._taken[id(each)] = each, self._taken[id(each)][1], each._value.node
         leaves = named_leaves(result, "output", self._open)
         returned = [(name, as_value(leaf)) for name, leaf in leaves if is_numeric(leaf) or type(leaf) is Size]
         self._drop_unused([leaf for _, leaf in leaves if isinstance(leaf, Tensor)])

@@ -152,6 +152,27 @@ def test_a_block_can_be_a_training_step_and_takes_no_step_itself():
     assert_allclose(losses, [step(x).item() for _ in range(4)], rtol=1e-4)
 
 
+def test_a_block_follows_tensors_into_transforms_and_leaves_the_others_alone():
+    w, count, flag, unrelated = tl.ones((2, 2), requires_grad=True), tl.zeros(1), tl.ones(1), tl.ones(2)
+    column, before = w[:, 0], unrelated._value
+
+    def turn(total, row):
+        count[...] += 1
+        return total + row @ w * count, None
+
+    with tl.Graph() as graph:
+        xs = tl.placeholder(("n", 2), float)
+        slopes = tl.grad(lambda column: (column**2).sum())(column)
+        graph.output(tl.scan(turn, tl.zeros(2), xs)[0], slopes if flag else -slopes, tl.vmap(tl.sum)(w))
+    assert unrelated._value is before and before.var is None  # Another thread may be writing it.
+    w.data *= 3
+    assert [each.tolist() for each in graph(tl.ones((2, 2)))] == [[18, 18], [6, 6], [6, 6]]
+    assert count.tolist() == [2]
+    flag[0] = 0
+    with pytest.raises(IndexError, match="branched"):
+        graph(tl.ones((2, 2)))
+
+
 def test_a_block_takes_gradients_in_either_way():
     with tl.Graph() as graph:
         x = tl.placeholder("n", float).requires_grad_()
