@@ -65,9 +65,10 @@ def stretched(case, target, stretches, taped):
         if size >= 0.9 * target or (room < 2 and previous):
             return arrays, tensors, size
         # The size is taken to grow as the power of the length that the last step showed, and the time as its square.
-        power = max(math.log(size / previous[1], length / previous[0]), 1) if previous else 4
+        power = max(math.log(size / previous[1], length / previous[0]), 1) if previous else 1
         previous = length, size
-        length = math.ceil(length * min(target / size, max(math.sqrt(room), 2), 12) ** (1 / power))
+        longer = math.ceil(length * min(target / size, max(math.sqrt(room), 2), 12) ** (1 / power))
+        length = longer if length >= 16 else length + 2  # Some results grow exponentially.
     return None
 
 

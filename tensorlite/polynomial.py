@@ -72,11 +72,11 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
         if operator.index(deg) < 0:
             raise ValueError(f"a degree cannot be negative, as {deg} is")
         x = floating(atleast_1d(x))
-        basis = [x * 0 + 1]
-        for k in range(deg):
+        basis = [x * 0 + 1, recurrence(0, x)[0]]
+        for k in range(1, deg):
             rising, fading = recurrence(k, x)
-            basis.append(rising * basis[k] - (fading * basis[k - 1] if k and fading else 0))
-        return stack(basis, -1)
+            basis.append(rising * basis[k] - (fading * basis[k - 1] if fading else 0))
+        return stack(basis[: deg + 1], -1)
 
     return {function.__name__: function for function in (val, val2d, val3d, grid2d, grid3d, vander)}
 

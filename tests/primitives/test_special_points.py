@@ -5,6 +5,7 @@ The references are closed forms in extended precision, whose range holds every s
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tensorlite as tl
 
@@ -70,3 +71,19 @@ def test_binary_rules_at_zeros_ties_and_extremes():
         np.testing.assert_allclose(tl.grad(f, (0, 1))(*point), expected)
     for power, bend in [(1.0, 0), (2.0, 2), (3.0, 0)]:
         assert tl.hessian(lambda x: x ** tl.tensor(power))(0.0) == bend
+
+
+@pytest.mark.parametrize("name", ["j0", "j1", "i0", "i1"])
+def test_bessel_slopes_of_low_order_stay_accurate_near_zero(name):
+    x, slope = np.array([0, 1e-9, 0.049, 0.051, -0.3, 9]), getattr(tl.scipy.special, name)
+    for times in (1, 2, 3):
+        slope = tl.grad(lambda x, f=slope: f(x).sum())
+        expected = getattr(scipy.special, f"{name[0]}vp")(int(name[1]), x, times)
+        np.testing.assert_allclose(slope(x), expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_selection_against_zero_drops_whatever_it_leaves_out(dtype):
+    x = np.resize(np.array([np.nan, -np.inf, -1.5, 2], dtype), (2, 5000))[:, ::-1]
+    for mask in np.arange(5000) % 3 == 0, False:
+        assert tl.where(mask, tl.tensor(x), 0).tobytes() == np.where(mask, x, 0).tobytes()
