@@ -39,7 +39,8 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
             x, c = together(x, c)
         c = floating(atleast_1d(c))
         c = c.reshape(c.shape + (1,) * x.ndim) if tensor and isinstance(x, Tensor) else c
-        total, later = c[-1] + x * 0, 0
+        # Adding zeros gives a constant the shape of `x`. For powers NumPy always does, though an infinity makes it NaN.
+        total, later = c[-1] + x * 0 if len(c) == 1 or not recurrence(1, 0)[1] else c[-1], 0
         for k in reversed(range(len(c) - 1)):
             fading = recurrence(k + 1, 0)[1]
             total, later = c[k] + recurrence(k, x)[0] * total - (fading * later if fading else 0), total
