@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import sys
+import types
 import weakref
 from pathlib import Path
 from unittest import mock
@@ -64,10 +66,8 @@ def sources(target, machine):
         compiled(x, rng.random((40, 9)), images, weight, rng.integers(9, size=70))
 
     text, names = Path(runtime.__file__).read_text(), {}
-    with (
-        mock.patch.object(platform, "machine", lambda: machine),
-        mock.patch.object(os, "name", "nt" if machine == "AMD64" else "posix"),
-    ):
+    system = types.SimpleNamespace(**vars(os) | {"name": "nt" if machine == "AMD64" else "posix"})
+    with mock.patch.object(platform, "machine", lambda: machine), mock.patch.dict(sys.modules, os=system):
         exec(text, names)
     return [*found, names["_SOURCE"]]
 
