@@ -59,7 +59,7 @@ def stretched(case, target, stretches, taped):
             if not taped:
                 case.call(np, *arrays)
             size = max(1, *(np.size(array) for array in (*arrays, *leaves(case.call(tl, *tensors)))))
-        except (ValueError, IndexError, TypeError, RuntimeError, AssertionError):
+        except (ValueError, IndexError, TypeError, RuntimeError, AssertionError, MemoryError):
             return None
         room = 2 * LONGEST / (time.perf_counter() - start)
         if size >= 0.9 * target or (room < 2 and previous):
