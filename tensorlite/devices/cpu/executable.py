@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,23 +12,19 @@ import numpy as np
 from tensorlite.compiler import memory
 from tensorlite.compiler.listing import listing
 from tensorlite.compiler.schedule import schedule
-from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Substitution
+from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall
 from tensorlite.core.device import Device
 from tensorlite.core.program import Program
 from tensorlite.core.watching import Watcher, unwatched, watching
 from tensorlite.devices.cpu import llvm, scalars
-from tensorlite.devices.cpu.loops import Nest, arrange
-from tensorlite.devices.cpu.matmul import emit_product
-from tensorlite.devices.cpu.nests import emit_nest
-from tensorlite.devices.cpu.runtime import runtime, thread_count
-from tensorlite.devices.cpu.substitution import emit_substitution
+from tensorlite.devices.cpu.functions import Call, loop_call, step_calls
+from tensorlite.devices.cpu.loops import arrange
+from tensorlite.devices.cpu.runtime import runtime
 from tensorlite.devices.cpu.tiling import pack_shared
 from tensorlite.devices.cpu.timing import timed
 
 Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""
-
-_EMITTERS: dict[type, Any] = {Nest: emit_nest, Product: emit_product, Substitution: emit_substitution}
 
 
 @unwatched()
@@ -61,7 +57,6 @@ class NativeProgram:
     """
 
     def __init__(self, steps: list[Any], array_count: int, device: Device, general: bool) -> None:
-        target = llvm.host()
         self.device = device
         self.steps = steps
         self.arena_bytes = memory.plan(steps, reserved=memory.ALIGNMENT)  # The first byte reports failure.
@@ -70,20 +65,19 @@ class NativeProgram:
         buffers = dict.fromkeys(access.buffer for step in self.steps for access in step.reads)
         constants = [buffer for buffer in buffers if buffer.constant is not None]
         self.constants = {buffer: slot for slot, buffer in enumerate(constants, 1 + self.array_count)}
-
-        native = {
-            position: _EMITTERS[type(step)](step, target, thread_count(), general)
-            for position, step in enumerate(self.steps)
-            if not isinstance(step, LibraryCall)
-        }
-        self._code = llvm.load_steps([function for function, _, _ in native.values()])
-        self._calls: dict[int, tuple[int, int, np.ndarray]] = {}
-        for (position, (function, arguments, tasks)), (address, _) in zip(native.items(), self._code, strict=True):
-            table = [*itertools.chain(*map(self._locate, arguments)), *function.numbers]
-            self._calls[position] = address, tasks, np.array(table, np.int64)
-        self._wake = runtime().wake if any(tasks > 1 for _, tasks, _ in self._calls.values()) else None
+        self._general = general
+        self._wake: Any = None
         self._idle: list[tuple[list[Stage], Any]] = []
         self._idle_apart: list[tuple[list[Stage], Any]] = []
+        self._idle_loops: dict[Any, list[tuple[list[Stage], Any]]] = {}
+
+    @cached_property
+    def _calls(self) -> dict[int, Call]:
+        """The code of the native steps, by position. The body of a small loop never needs it."""
+        native = {at: step for at, step in enumerate(self.steps) if not isinstance(step, LibraryCall)}
+        calls = step_calls(list(native.values()), self._locate, self._general)
+        self._wake = runtime().wake if any(call.tasks > 1 for call in calls) else None
+        return dict(zip(native, calls, strict=True))
 
     def __call__(self, arrays: tuple[Any, ...]) -> bool:
         if self.borrows:
@@ -127,14 +121,24 @@ class NativeProgram:
         if any(isinstance(step, LibraryCall) for step in self.steps):
             pairs = list(zip(arrays, stacked, strict=True))
             return all(self(tuple([x[turn, ...] if flag else x for x, flag in pairs])) for turn in range(turns))
-        stages, kept = self._workspace()
-        moves = [(slot, x.strides[0]) for slot, (x, flag) in enumerate(zip(arrays, stacked, strict=True), 1) if flag]
+        moves = tuple([(at, x.strides[0]) for at, (x, flag) in enumerate(zip(arrays, stacked, strict=True), 1) if flag])
+        idle = self._idle_loops.setdefault((moves, turns), [])
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = self._loop_workspace(moves, turns)
+        try:
+            return not any(self._run(stage, arrays, self.steps, watching()) for stage in workspace[0])
+        finally:
+            idle.append(workspace)
+
+    def _loop_workspace(self, moves: tuple[tuple[int, int], ...], turns: int) -> tuple[list[Stage], Any]:
+        whole = loop_call(self.steps, self._locate, dict(moves), turns)
+        stages, kept = self._workspace(whole=whole)
         strides = np.array([*moves, (0, 0)], np.int64)
-        for stage in stages:  # There is one, unless the body does nothing.
+        if not whole:  # The runtime then does the turns, between which it shares each step among the threads.
             kept[-1][1, :2] = turns, strides.ctypes.data
-            if self._run(stage, arrays, self.steps, watching()):
-                return False
-        return True
+        return stages, [kept, strides]
 
     def listing(self) -> str:
         return listing(self.steps)
@@ -148,22 +152,25 @@ class NativeProgram:
             return self.array_count if self.borrows else 0, buffer.start + offset
         return self.constants[buffer], offset
 
-    def _workspace(self, apart: bool = False) -> tuple[list[Stage], Any]:
-        """Return the stages for a new arena, and the memory whose addresses they hold. `apart` gives each step one."""
+    def _workspace(self, apart: bool = False, whole: Call | None = None) -> tuple[list[Stage], Any]:
+        """Return the stages for a new arena, and all whose addresses they hold.
+
+        `apart` gives each step a stage of its own, and `whole` stands for all the steps.
+        """
         block = np.zeros((1 if self.borrows else self.arena_bytes) + memory.ALIGNMENT, np.uint8)
         arena = block[-block.ctypes.data % memory.ALIGNMENT :]
         constants = [buffer.constant.ctypes.data for buffer in self.constants]
         bases = np.array([arena.ctypes.data, *[0] * self.array_count, *constants], np.uint64)
         stages: list[Stage] = []
-        kept: list[np.ndarray] = [arena, bases]
-        runs = itertools.groupby(range(len(self.steps)), lambda position: (position in self._calls, apart * position))
-        for (is_native, _), positions in runs:
+        code, count = ({0: whole}, 1) if whole else (self._calls, len(self.steps))
+        kept: list[Any] = [arena, bases, code]
+        for (is_native, _), positions in itertools.groupby(range(count), lambda at: (at in code, apart * at)):
             if not is_native:
                 stages += [self._library_stage(self.steps[position], arena) for position in positions]
                 continue
-            calls = [self._calls[position] for position in positions]
-            header = [bases.ctypes.data, self.array_count, any(tasks > 1 for _, tasks, _ in calls)]
-            records = [(address, tasks, arguments.ctypes.data) for address, tasks, arguments in calls]
+            calls = [code[position] for position in positions]
+            header = [bases.ctypes.data, self.array_count, any(call.tasks > 1 for call in calls)]
+            records = [(call.address, call.tasks, call.arguments.ctypes.data) for call in calls]
             kept.append(np.array([header, (1, 0, 0), *records, (0, 0, 0)], np.uint64))
             stages.append(partial(runtime().run, kept[-1].ctypes.data))
         return stages, kept

@@ -65,7 +65,9 @@ def _is_slow_in_numpy(*arrays: Any) -> bool:
 def _has_slow_arithmetic(x: Any, y: Any) -> Any:
     if type(x) is not np.ndarray or type(y) is not np.ndarray:
         return False
-    return x.size >= _ONE_PASS if x.shape == y.shape else x.size * y.size >= _FEW_PASSES and _is_slow_in_numpy(x, y)
+    return (
+        x.nbytes >= 2 * _ONE_PASS if x.shape == y.shape else x.size * y.size >= _FEW_PASSES and _is_slow_in_numpy(x, y)
+    )
 
 
 def _has_slow_reduction(x: Any, *, axes: tuple[int, ...], keepdims: bool) -> Any:
@@ -85,7 +87,7 @@ _LAYERS = {
 }
 _WARNING = {
     **_each("add subtract multiply divide", _has_slow_arithmetic),
-    **_each("exp log tanh erf sin cos", _from(_FEW_PASSES // 2)),
+    **_each("exp log tanh erf sin cos", lambda x: x.size * x.itemsize**2 >= _ONE_PASS),
     **_each("sqrt square", _from(_ONE_PASS)),
     **_each("sum", _has_slow_reduction),
 }

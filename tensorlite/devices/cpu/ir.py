@@ -31,12 +31,11 @@ def _in_memory(dtype: DType) -> DType:
 class Function:
     """The body of a step: `void (ptr bases, ptr arguments, i64 task)`.
 
-    The arguments are a pair for each of its `arrays`, and then `numbers`. If it is `general`, its sizes and strides
-    are among those, so that the same code serves other shapes.
+    The arguments are its `numbers`. If it is `general`, its sizes and strides are among those, so that the same code
+    serves other shapes.
     """
 
-    def __init__(self, arrays: int = 0, general: bool = False) -> None:
-        self.arrays = arrays
+    def __init__(self, general: bool = False) -> None:
         self.general = general
         self.numbers: list[int] = []
         self.entry: list[str] = []
@@ -69,11 +68,13 @@ class Function:
 
     def number(self, size: int) -> Index:
         """Return a size or a stride."""
-        if not self.general or size in (0, 1):
-            return size
-        name, place = f"%{self._name()}", 2 * self.arrays + len(self.numbers)
+        return self.parameter(size) if self.general and size not in (0, 1) else size
+
+    def parameter(self, number: int) -> Lanes:
+        """Return a number that the code takes as an argument."""
+        name, place = f"%{self._name()}", len(self.numbers)
         self.entry += [f"{name}at = getelementptr i64, ptr %arguments, i64 {place}", f"{name} = load i64, ptr {name}at"]
-        self.numbers.append(size)
+        self.numbers.append(number)
         return Lanes(self, name, I64)
 
     def index(self, number: Index) -> Lanes:
@@ -85,14 +86,10 @@ class Function:
         self.declarations.add(f"declare {first.type} @{name}({', '.join(each.type for each in arguments)})")
         return first.like(f"call {first.type} @{name}({', '.join(each.typed for each in arguments)})")
 
-    def base(self, slot: str) -> str:
-        return self.let(f"load ptr, ptr {self.let(f'getelementptr ptr, ptr %bases, i64 {slot}')}")
-
-    def argument(self, position: int, dtype: DType) -> Pointer:
-        """Return an array argument. Each is a slot among the bases, and then an offset in bytes."""
-        pair = Pointer(self, "%arguments", I64) + 2 * position
-        slot, offset = pair.load(), (pair + 1).load()
-        return Pointer(self, self.let(f"getelementptr i8, ptr {self.base(slot.text)}, {offset.typed}"), dtype)
+    def pointer(self, slot: Index, offset: Index, dtype: DType) -> Pointer:
+        """Return the address so many bytes into one of the bases."""
+        base = self.let(f"load ptr, ptr {self.let(f'getelementptr ptr, ptr %bases, {self.index(slot).typed}')}")
+        return Pointer(self, self.let(f"getelementptr i8, ptr {base}, {self.index(offset).typed}"), dtype)
 
     def scratch(self, dtype: DType, count: int) -> Pointer:
         name = f"%{self._name()}"

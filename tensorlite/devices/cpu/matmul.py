@@ -18,10 +18,11 @@ from tensorlite.devices.cpu.nests import NestWriter, Point
 from tensorlite.devices.cpu.tiling import PANEL_BYTES, ceil, tiling
 
 
-def emit_product(product: Product, target: Target, threads: int, general: bool) -> tuple[Function, list[Access], int]:
-    """Return the function for a product, its arguments, and its number of tasks."""
-    writer = _Writer(product, target, threads, general)
-    return writer.function, writer.arguments, writer.plan.tasks
+def emit_product(
+    function: Function, product: Product, pointers: dict[Access, Pointer], target: Target, threads: int
+) -> int:
+    """Write the code of one task, and return the number of tasks."""
+    return _Writer(function, product, pointers, target, threads).plan.tasks
 
 
 def _least(a: Lanes, b: Index) -> Lanes:
@@ -34,13 +35,14 @@ def _power_of_two(count: int) -> int:
 
 
 class _Writer:
-    def __init__(self, product: Product, target: Target, threads: int, general: bool) -> None:
+    def __init__(
+        self, function: Function, product: Product, pointers: dict[Access, Pointer], target: Target, threads: int
+    ) -> None:
         self.plan = plan = tiling(product, target, threads)
         self.product = product
         self.target = target
-        self.arguments = list(dict.fromkeys(product.reads + product.writes))
-        self.function = function = Function(len(self.arguments), general)
-        self.pointers = {access: function.argument(at, access.buffer.dtype) for at, access in enumerate(self.arguments)}
+        self.function = function
+        self.pointers = pointers
         self.layouts = [product.left or product.operands[0].layout, product.operands[1].layout, product.result.layout]
         self.strides = [list(map(function.number, layout.strides)) for layout in self.layouts]
         self.tables = [self.pointers[access] for access in product.operands[2:]]

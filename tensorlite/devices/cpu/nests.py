@@ -25,11 +25,8 @@ class Point(NamedTuple):
     """Along each of those loops, the start of the region that it is in."""
 
 
-def emit_nest(nest: Nest, target: Target, threads: int, general: bool) -> tuple[Function, list[Access], int]:
-    """Return the function for a nest, its arguments, and its number of tasks."""
-    arguments = list(dict.fromkeys(nest.reads + nest.writes))
-    function = Function(len(arguments), general)
-    pointers = {access: function.argument(at, access.buffer.dtype) for at, access in enumerate(arguments)}
+def emit_nest(function: Function, nest: Nest, pointers: dict[Access, Pointer], target: Target, threads: int) -> int:
+    """Write the code of one task, and return the number of tasks."""
     for store in nest.stores:
         if nest.split_axis in store.reduced:
             pointers[store.access] += function.task * function.number(store.access.buffer.size // nest.tasks)
@@ -37,8 +34,8 @@ def emit_nest(nest: Nest, target: Target, threads: int, general: bool) -> tuple[
     writer.axis(Point(pointers))
     if nest.fallible:
         with function.when(writer.failed.get()):
-            Pointer(function, function.base("0"), BOOL).store(function.constant(True, BOOL))
-    return function, arguments, nest.tasks
+            function.pointer(0, 0, BOOL).store(function.constant(True, BOOL))
+    return nest.tasks
 
 
 def _fold(value: Lanes, join: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
@@ -184,6 +181,8 @@ class NestWriter:
             outside = (operands[0] < low) | (operands[0] > high)
             self.failed.set(self.failed.get() | outside.any())
             return outside.select(low, operands[0])  # What follows in this kernel must stay within its arrays.
+        if name in ("sin", "cos") and self.nest.vector_axis is None:
+            return scalars.libm(name)(*operands)  # For one number, branches are quicker than doing every case.
         if name != "load":
             return scalars.emit(name, operands, dtype, detail)
         pointer, stride = point.pointers[detail], self.stride(detail)

@@ -220,11 +220,11 @@ done:
 
 
 @cache
-def _quota(groups: Path = Path("/sys/fs/cgroup")) -> float:
+def _quota(groups: str | Path = "/sys/fs/cgroup") -> float:
     """Return how many cores' worth of time a container allows, from version 2 or 1 of Linux's control groups."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # Without a limit, the first number is "max" or -1.
-            time, period = (int(word) for name in names for word in (groups / name).read_text().split())
+            time, period = (int(word) for name in names for word in Path(groups, name).read_text().split())
             if time > 0:
                 return time / period
     return math.inf

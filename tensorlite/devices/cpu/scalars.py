@@ -37,7 +37,7 @@ def cast(x: Lanes, dtype: DType) -> Lanes:
     return x.convert("sext" if old.kind == "i" else "zext", dtype)
 
 
-def _libm(name: str) -> Emit:
+def libm(name: str) -> Emit:
     def emit(*operands: Lanes) -> Lanes:
         aligned = align(*operands)
         first = aligned[0]
@@ -135,14 +135,14 @@ _FLOAT: dict[str, Emit] = {
     "isinf": lambda x: x.intrinsic("fabs").equals(math.inf),
     "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
     "signbit": lambda x: x.convert("bitcast", f"i{x.dtype.itemsize}") < 0,
-    "power": _libm("pow"),
+    "power": libm("pow"),
     # Windows exports no hypotf.
-    "hypot": lambda *pair: cast(_libm("hypot")(*(cast(x, np.dtype(np.float64)) for x in pair)), pair[0].dtype),
+    "hypot": lambda *pair: cast(libm("hypot")(*(cast(x, np.dtype(np.float64)) for x in pair)), pair[0].dtype),
     **{name: getattr(vectormath, name) for name in ("exp", "log", "tanh", "erf", "sin", "cos")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: _libm(name) for name in ("tan", "sinh", "cosh", "cbrt", "erfc")},
-    **{name: _libm(name) for name in ("exp2", "expm1", "log2", "log10", "log1p")},
-    **{f"arc{name}": _libm(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{name: libm(name) for name in ("tan", "sinh", "cosh", "cbrt", "erfc")},
+    **{name: libm(name) for name in ("exp2", "expm1", "log2", "log10", "log1p")},
+    **{f"arc{name}": libm(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 _INTEGERS = {**_ANY, **_BITS, **_NUMBER, **_INTEGER}
 _BY_KIND = {

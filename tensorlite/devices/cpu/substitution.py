@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 
 from tensorlite.compiler.steps import Access, Substitution
-from tensorlite.devices.cpu.ir import Function, Index
+from tensorlite.devices.cpu.ir import Function, Index, Pointer
 from tensorlite.devices.cpu.llvm import Target
 
 _PRODUCTS_PER_TASK = 50_000
 
 
 def emit_substitution(
-    step: Substitution, target: Target, threads: int, general: bool
-) -> tuple[Function, list[Access], int]:
-    """Return the function for a step, its arguments, and its number of tasks."""
-    arguments = [*step.writes, *step.reads]
-    function, (dtype, layout) = Function(len(arguments), general), (step.writes[0].buffer.dtype, step.writes[0].layout)
+    function: Function, step: Substitution, starts: dict[Access, Pointer], target: Target, threads: int
+) -> int:
+    """Write the code of one task, and return the number of tasks."""
+    arguments, dtype, layout = [*step.writes, *step.reads], step.writes[0].buffer.dtype, step.writes[0].layout
     *stack, rows, columns = layout.shape
     factors = len(step.reads) == 1
     width = columns if factors else min(columns, 8 * target.vector_bytes // dtype.itemsize)
@@ -48,7 +47,7 @@ def emit_substitution(
 
     ends = [(function.task + end) * function.number(units) // function.number(tasks) for end in (0, 1)]
     with function.loop(*ends) as unit:
-        pointers = [function.argument(at, dtype) for at in range(len(arguments))]
+        pointers = [starts[access] for access in arguments]
         panel, matrix = unit % function.number(panels), unit // function.number(panels)
         for axis in reversed(range(len(stack))):
             index, matrix = matrix % function.number(stack[axis]), matrix // function.number(stack[axis])
@@ -61,4 +60,4 @@ def emit_substitution(
         if last_width:
             with function.when(panel.equals(function.number(panels - 1))):
                 solve(panel * width, last_width)
-    return function, arguments, tasks
+    return tasks
