@@ -13,14 +13,17 @@ from tensorlite.autograd.steps import Pass, listed
 from tensorlite.autograd.sums import dense, fit
 from tensorlite.core.cotangents import Owned, Several
 from tensorlite.core.tape import ALL_OPERANDS, Node
+from tensorlite.primitives import reductions
 from tensorlite.primitives.products import matmul
 
 FUSED = 1 << 14
 """From this many elements, a rule of several operations is quicker fused."""
+SHRINKING = frozenset({matmul, reductions.max, reductions.min})
+"""These may be large whatever their result's size."""
 _PRODUCTS = 1 << 19
 _ONE_PASS = {"add", "subtract", "multiply", "negative", "exp", "log", "cast", "positive"}
 _ONE_PASS_ELEMENTS = 1 << 18  # Unless they broadcast, those gain only threads.
-_COMPOSED = {"standardize", "log_softmax", "cholesky", "solve_triangular"}
+_COMPOSED = {"standardize", "log_softmax", "cholesky", "solve_triangular", "max", "min"}
 
 
 class _Total(NamedTuple):
@@ -38,7 +41,7 @@ def _pays(node: Any) -> Any:
         return math.prod(node.shape) * (y.shape[-2] if x is None else x.shape[-1]) >= _PRODUCTS
     if primitive is None or not (primitive.pointwise or primitive.name in _COMPOSED):
         return False
-    size = math.prod(parents[0].shape if primitive.multiple else node.shape)
+    size = math.prod(parents[0].shape if primitive.multiple or primitive in SHRINKING else node.shape)
     if primitive.name in _ONE_PASS and size < _ONE_PASS_ELEMENTS:
         return size >= 2 * FUSED and any(parent and parent.shape != node.shape for parent in parents)
     return size >= FUSED

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.freeing import LARGE, free_before
-from tensorlite.autograd.fusing import FUSED, fused_shares
+from tensorlite.autograd.fusing import FUSED, SHRINKING, fused_shares
 from tensorlite.autograd.looking import any_nan
 from tensorlite.autograd.steps import SPARING, Pass, conjugated, edges_of
 from tensorlite.autograd.sums import add, dense, fit
 from tensorlite.core.cotangents import Terms
 from tensorlite.core.effects import Effect
 from tensorlite.core.tape import Hooks, Node
-from tensorlite.primitives.products import matmul
 
 
 @np.errstate(all="ignore")
@@ -68,7 +67,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
         if not everywhere and within.isdisjoint(parents):
             continue  # A target whose own history is not asked for, and so must not be used up.
         saved = run.saved_values(node) if on_values else node.saved
-        may_fuse = ordinary and (size >= FUSED or not size or derivative.primitive is matmul)
+        may_fuse = ordinary and (size >= FUSED or not size or derivative.primitive in SHRINKING)
         if may_fuse and (shares := fused_shares(run, node, g, pending)):
             g, owned, edges = shares, False, edges_of(shares)
         elif derivative.is_plain and type(g) not in SPARING:

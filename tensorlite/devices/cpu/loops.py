@@ -76,7 +76,8 @@ def _relaid(kernel: Kernel, change: Callable[[Layout], Layout]) -> Nest:
 
 def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
     lanes = max(2, vector_bytes // max(4, *(each.dtype.itemsize for each in kernel.body if each.name != "position")))
-    return lanes * 2 if len(kernel.body) < 64 else lanes  # Two registers at a time hide latency, if any are spare.
+    # Two registers at a time hide latency, which for a long body is worth its compiling only on many points.
+    return lanes * (2 if len(kernel.body) < 64 or math.prod(kernel.extents) >= _LARGE else 1)
 
 
 def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Nest]:
