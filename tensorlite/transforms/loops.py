@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import compress
 from typing import Any
 
 from tensorlite.autograd.batching import replay_batched
 from tensorlite.autograd.sums import constant
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.lazy import lazy
 from tensorlite.core.modes import UNTAPED, current
 from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.program import Program, Var
@@ -66,7 +67,7 @@ class Loop:
         outputs = enumerate(self.body.outputs)
         return [Spec(var.shape if at < self.carried else (self.length, *var.shape), var.dtype) for at, var in outputs]
 
-    @cached_property
+    @lazy
     def runner(self) -> Runner:
         return Runner(self.routine, self.fixed, self.carried, self.length, self.reverse)
 
@@ -79,20 +80,20 @@ class Loop:
         outputs = body.outputs[: self.carried] + results
         return self.with_body(prune(Program(body.inputs, body.constants, body.instructions, outputs)))
 
-    @cached_property
+    @lazy
     def unrecorded(self) -> list[Var]:
         """The carried inputs that are not among the stacked results. Backward needs them all, for every turn."""
         return [var for var in self.split(self.body.inputs)[1] if var not in self.body.outputs[self.carried :]]
 
-    @cached_property
+    @lazy
     def history(self) -> Loop:
         return self.stacking(self.unrecorded)
 
-    @cached_property
+    @lazy
     def with_history(self) -> Loop:
         return self.stacking(self.body.outputs[self.carried :] + self.unrecorded)
 
-    @cached_property
+    @lazy
     def hoisted(self) -> tuple[hoisting.Plan, Loop]:
         plan = hoisting.plan(self.body, self.fixed, self.carried, self.length)
         return plan, Loop(plan.inside, plan.fixed, plan.carried, self.length, self.reverse)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -14,6 +13,7 @@ from tensorlite.autograd.steps import conjugated
 from tensorlite.core.device import Device, Executable
 from tensorlite.core.device import device as find_device
 from tensorlite.core.layout import Layout
+from tensorlite.core.lazy import lazy
 from tensorlite.core.modes import current, using
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import PRIMITIVES, Value
@@ -41,7 +41,7 @@ class Routine:
         self._executables: dict[Any, Executable] = {}
         self._pullbacks: dict[Any, Routine] = {}
 
-    @cached_property
+    @lazy
     def device(self) -> Device | None:
         """The device that can compile the program, if there is just one and it can."""
         program = self.program
@@ -50,7 +50,7 @@ class Routine:
         device = found.pop() if found else find_device()
         return None if found or type(device).compile is Device.compile else device
 
-    @cached_property
+    @lazy
     def has_custom_rules(self) -> bool:
         """Whether its derivative runs a user's Python, which no guard watches, so that it is recorded each time."""
         return any(has_custom_rule(instruction.params) for instruction in self.program.instructions)

@@ -79,6 +79,7 @@ def test_casts_match_numpy(source):
         ((60, 60, 60, 15), lambda x: x[1:, 1:, 1:, 1:].sum()),
         ((60, 60, 60, 15), lambda x: x.transpose(3, 0, 1, 2).sum((1, 2, 3))),
         ((3_000_001,), lambda x: x @ x),
+        ((300_001, 3), lambda x: x.T @ x),
     ],
 )
 def test_a_long_float32_sum_is_as_accurate_as_numpys(shape, total):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tensorlite.compiler.listing import listing
 from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall
 from tensorlite.core.device import Device
+from tensorlite.core.lazy import lazy
 from tensorlite.core.program import Program
 from tensorlite.core.watching import Watcher, unwatched, watching
 from tensorlite.devices.cpu import llvm, scalars
@@ -71,7 +72,7 @@ class NativeProgram:
         self._idle_apart: list[tuple[list[Stage], Any]] = []
         self._idle_loops: dict[Any, list[tuple[list[Stage], Any]]] = {}
 
-    @cached_property
+    @lazy
     def _calls(self) -> dict[int, Call]:
         """The code of the native steps, by position. The body of a small loop never needs it."""
         native = {at: step for at, step in enumerate(self.steps) if not isinstance(step, LibraryCall)}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +13,7 @@ from tensorlite.compiler.domains import distinct, merged_shape, recut
 from tensorlite.compiler.steps import Access, Buffer, Kernel, Statement, Store, copy_kernel, cost, turning_points
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
+from tensorlite.core.lazy import lazy
 
 _WORK_PER_TASK = 100_000  # Scalar operations. Less is quicker on one core than moved to another.
 _MOST_TASKS = 32
@@ -34,7 +34,7 @@ class Nest(Kernel):
     tasks: int = 1
     """How many pieces the split axis is cut into. It never depends on the machine, so results do not either."""
 
-    @cached_property
+    @lazy
     def regions(self) -> list[list[tuple[int, int]]]:
         """For each axis, the ranges within which every join keeps to one of its parts."""
         points = [{0, extent} for extent in self.extents]

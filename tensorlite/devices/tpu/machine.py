@@ -6,8 +6,9 @@ Instructions issue in order, and each starts once its unit, its operands and its
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorlite.core.lazy import lazy
 
 if TYPE_CHECKING:
     from tensorlite.devices.tpu.chip import Chip
@@ -49,7 +50,7 @@ class Stream:
         self.chip = chip
         self.body = body
 
-    @cached_property
+    @lazy
     def causes(self) -> dict[str, int]:
         """Its cycles, by what the chip was doing or waiting for."""
         machine = Machine(self.chip)
