@@ -88,12 +88,7 @@ def train(model, codes, steps):
     return losses
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", nargs="?", type=Path, help="a UTF-8 text to learn from")
-    for name, default in {"steps": 1000, "context": 64, "width": 96, "depth": 2, "length": 400}.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
-    options = parser.parse_args(arguments)
+def run(options, parser):
     text = options.file.read_text("utf-8") if options.file else "\n".join(topics.values())
     if len(text) <= options.context:
         parser.error(f"the text must be longer than the context of {options.context} characters")
@@ -106,6 +101,17 @@ def main(arguments=None):
     losses = train(model, codes, options.steps)
     print(f"loss {losses[0]:.2f} at first, and {tl.mean(losses[-20:]):.2f} at last\n")
     print("".join(alphabet[code] for code in model.sample(codes[:8].tolist(), options.length)))
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file", nargs="?", type=Path, help="a UTF-8 text to learn from")
+    for name, default in {"steps": 1000, "context": 64, "width": 96, "depth": 2, "length": 400}.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
+    parser.add_argument("--device", default="cpu", help="where to train, such as cuda")
+    options = parser.parse_args(arguments)
+    with tl.device(options.device):
+        run(options, parser)
 
 
 if __name__ == "__main__":

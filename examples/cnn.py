@@ -29,13 +29,7 @@ def accuracy(model, dataset):
     return right.item() / len(dataset)
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--checkpoint", type=Path, help="where to save the run, and resume it from")
-    parser.add_argument("--logdir", help="where to write logs for TensorBoard")
-    options = parser.parse_args(arguments)
-
+def run(options, parser):
     tl.manual_seed(0)
     pixels, digits = load_digits(return_X_y=True)
     dataset = TensorDataset(tl.tensor(pixels / 16, tl.float32).reshape(-1, 1, 8, 8), digits)
@@ -80,6 +74,17 @@ def main(arguments=None):
     if writer:
         writer.close()
     print(f"test accuracy   {accuracy(model, test_set):.1%}")
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--checkpoint", type=Path, help="where to save the run, and resume it from")
+    parser.add_argument("--logdir", help="where to write logs for TensorBoard")
+    parser.add_argument("--device", default="cpu", help="where to train, such as cuda")
+    options = parser.parse_args(arguments)
+    with tl.device(options.device):
+        run(options, parser)
 
 
 if __name__ == "__main__":

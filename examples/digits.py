@@ -1,5 +1,6 @@
 """Train a classifier on scikit-learn's handwritten digits, once eagerly and once compiled, and compare the two."""
 
+import argparse
 import statistics
 import sys
 import time
@@ -42,7 +43,7 @@ def train(images, labels, compiled):
     return model, losses, statistics.median(times)
 
 
-def main():
+def compare():
     images, labels = load_digits(return_X_y=True)
     parts = train_test_split((images / 16).astype(np.float32), labels, stratify=labels, random_state=0)
     train_images, test_images, train_labels, test_labels = map(tl.tensor, parts)
@@ -61,6 +62,13 @@ def main():
         sys.exit("the accuracy is below 95%")
     if not gap < 1e-2:
         sys.exit("the compiled and eager losses differ")
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", help="where to train, such as cuda")
+    with tl.device(parser.parse_args(arguments).device):
+        compare()
 
 
 if __name__ == "__main__":

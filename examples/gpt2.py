@@ -148,15 +148,7 @@ def fine_tune(model, tokens, steps, batch=2, context=64, lr=5e-5):
     return losses
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("prompt", nargs="?", default="The best way to learn calculus is")
-    parser.add_argument("--length", type=int, default=40, help="the number of tokens to add")
-    parser.add_argument("--tune", type=Path, help="a UTF-8 text to fine-tune on first")
-    parser.add_argument("--steps", type=int, default=30, help="the number of fine-tuning steps")
-    parser.add_argument("--save", type=Path, help="where to write the weights")
-    parser.add_argument("--weights", type=Path, help="weights that an earlier run saved")
-    options = parser.parse_args()
+def run(options, parser):
     text = options.tune and options.tune.read_text("utf-8")
 
     tl.manual_seed(0)
@@ -172,6 +164,20 @@ def main():
         tl.save(model.state_dict(), options.save)
     prompt = tokenizer.encode(options.prompt or "<|endoftext|>").ids
     print(tokenizer.decode(model.generate(prompt, options.length)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("prompt", nargs="?", default="The best way to learn calculus is")
+    parser.add_argument("--length", type=int, default=40, help="the number of tokens to add")
+    parser.add_argument("--tune", type=Path, help="a UTF-8 text to fine-tune on first")
+    parser.add_argument("--steps", type=int, default=30, help="the number of fine-tuning steps")
+    parser.add_argument("--save", type=Path, help="where to write the weights")
+    parser.add_argument("--weights", type=Path, help="weights that an earlier run saved")
+    parser.add_argument("--device", default="cpu", help="where to run, such as cuda")
+    options = parser.parse_args()
+    with tl.device(options.device):
+        run(options, parser)
 
 
 if __name__ == "__main__":

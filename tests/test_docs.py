@@ -18,7 +18,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 
 
 def test_the_digits_example_reaches_its_accuracy(capsys):
-    runpy.run_path(str(ROOT / "examples" / "digits.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / "examples" / "digits.py"))["main"]([])
     assert float(re.search(r"accuracy +([\d.]+)%", capsys.readouterr().out)[1]) >= 95
 
 

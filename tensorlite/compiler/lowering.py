@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +26,7 @@ _NEUTRAL = {(pointwise.multiply, 0): 1, (pointwise.multiply, 1): 1, (pointwise.d
 
 
 class Lowering(Builder):
-    def __init__(self, program: Program, supports: Supports) -> None:
+    def __init__(self, program: Program, supports: Supports, whole: Collection[str] = ()) -> None:
         super().__init__(supports)
         self.inputs = [Buffer(var.size, var.dtype, slot) for slot, var in enumerate(program.inputs)]
         self.arrays: dict[Var, Array] = {
@@ -37,6 +38,8 @@ class Lowering(Builder):
             operands = [self.arrays[x] if type(x) is Var else x for x in instruction.operands]
             special: Any = _SPECIAL.get(instruction.primitive.name)
             try:
+                if instruction.primitive.name in whole:
+                    raise Unsupported
                 results = (
                     special(self, *operands, **instruction.params) if special else [self.lower(instruction, operands)]
                 )

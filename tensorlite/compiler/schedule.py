@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tensorlite.compiler import attention
 from tensorlite.compiler.algebra import merge_products
@@ -20,16 +20,21 @@ from tensorlite.core.value import layout_of
 from tensorlite.graph.rewrites import decompose, merge_repeats, prune
 
 
-def schedule(program: Program, state: Mapping[int, int | None], supports: Supports) -> list[Step]:
-    """Return the steps that run `program`. `state` is as `Device.compile` describes it."""
+def schedule(
+    program: Program, state: Mapping[int, int | None], supports: Supports, whole: Collection[str] = ()
+) -> list[Step]:
+    """Return the steps that run `program`. `state` is as `Device.compile` describes it.
+
+    The primitives that `whole` names stay library calls, for a device whose library beats what they are lowered to.
+    """
     program = decompose(prune(fold_constants(prune(program))), attention.choose)
     program = prune(merge_repeats(merge_products(program)))
-    lowering = Lowering(program, supports)
+    lowering = Lowering(program, supports, whole)
     outputs: dict[Operation, None] = {}
     for var in program.outputs:
-        whole = lowering.whole(lowering.arrays[var])
+        result = lowering.whole(lowering.arrays[var])
         # Two outputs never share memory.
-        outputs[(lowering.copy(whole) if whole.source in outputs else whole).source] = None
+        outputs[(lowering.copy(result) if result.source in outputs else result).source] = None
     operations = in_place(inline(needed(lowering.operations, outputs), outputs), list(outputs))
     twins = {at: None if twin is None else lowering.inputs[twin] for at, twin in state.items()}
     steps = fuse(operations, outputs, {operation: twins[at] for at, operation in enumerate(outputs) if at in state})

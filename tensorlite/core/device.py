@@ -7,6 +7,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from time import perf_counter
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -49,6 +50,9 @@ class Device(ABC):
     its own record makes from `library`, a module with NumPy's interface, or else runs as its decomposition.
     """
 
+    dlpack: tuple[int, int] | None = None
+    """DLPack's kind and number for it, if other libraries can use its memory and that is not the host's."""
+
     def __init__(self, name: str, kernels: Mapping[str, Kernel], library: Any = None) -> None:
         self.name = name
         self.kernels: dict[Primitive, Kernel] = {}
@@ -84,6 +88,22 @@ class Device(ABC):
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         """Return an uninitialised array in C order."""
+
+    def lend(self, data: Any) -> Any:
+        """Return an array over the same memory, which another library may go on using. See `dlpack`."""
+        raise NotImplementedError(f"{self} does not share its memory")
+
+    def from_dlpack(self, x: Any) -> Any:
+        """Return an array over the memory of another library's, which lies on this device."""
+        raise NotImplementedError(f"{self} does not share its memory")
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all the work that this device was given. Most devices have done it by the time a call returns."""
+
+    def timed(self, run: Callable[[], Any]) -> tuple[Any, float]:
+        """Return `run()`, and the seconds that this device spent on it."""
+        start = perf_counter()
+        return run(), perf_counter() - start
 
     def compile(self, program: Program, state: Mapping[int, int | None]) -> Executable:
         """Compile `program`.
@@ -148,7 +168,8 @@ def _kinds() -> list[str]:
 def _load(name: str) -> Device:
     kind, _, number = name.partition(":")
     if kind in _kinds() and (number.isdecimal() or not number):
-        found: list[Device] = importlib.import_module(f"tensorlite.devices.{kind}").devices()
+        module = importlib.import_module(f"tensorlite.devices.{kind}")
+        found: list[Device] = getattr(module, "require", module.devices)()
         if int(number or 0) < len(found):
             return found[int(number or 0)]
     raise ValueError(f"there is no device {name!r}; this installation has {', '.join(map(str, list_devices()))}")

@@ -64,6 +64,19 @@ def layout_of(array: Any) -> Layout:
     return Layout.of(array)
 
 
+def is_writeable(array: Any) -> bool:
+    """Say whether a raw array may be written. CuPy has no such flag, so there a broadcast is known by its strides."""
+    try:
+        return bool(array.flags.writeable)
+    except AttributeError:
+        layout, reach = Layout.of(array).squeeze(), 0
+        for axis in reversed(layout.order):
+            if abs(layout.strides[axis]) <= reach:
+                return not layout.size
+            reach += abs(layout.strides[axis]) * (layout.shape[axis] - 1)
+        return True
+
+
 def _operator(name: str, reflected: bool = False) -> Any:
     if reflected:
         return lambda self, other: getattr(PRIMITIVES, name)(other, self)
@@ -126,7 +139,7 @@ class Value:
             type(data.base) is type(data) and data.base.base is None and getrefcount(data.base) == 2
         ):
             return False
-        return bool(data.flags.writeable)
+        return is_writeable(data)
 
     # These let one derivative rule run on raw arrays and on Values.
     __add__, __radd__ = _operator("add"), _operator("add", True)

@@ -105,9 +105,8 @@ class Watcher(Origins):
         origin = Origin(scope, backward=bool(replayed and replayed.backward))
         self.running = event = Event(name, device, origin, operands)
         try:
-            start = perf_counter()
-            result = run()
-            event.start, event.seconds = start - self._began, perf_counter() - start
+            event.start = perf_counter() - self._began
+            result, event.seconds = device.timed(run)
             account(event, result)
         finally:
             self.running = None

@@ -40,10 +40,13 @@ def inputs_like(signatures: Sequence[tuple[Any, ...]], device: Device) -> list[V
     return [Var(spec, device, is_input=True) for spec in specs]
 
 
-def fused(device: Device, formula: Formula, operands: Sequence[Any], params: dict[str, Any]) -> list[Any] | None:
+def fused(
+    device: Device, formula: Formula, operands: Sequence[Any], params: dict[str, Any], at_once: bool = False
+) -> list[Any] | None:
     """Return a formula's results, or None if it has no code or one of its checks fails.
 
-    The params, and operands that are not arrays, are compiled in.
+    The params, and operands that are not arrays, are compiled in. `at_once` is for a caller that has no good other way,
+    so that a new shape need not earn its plan.
     """
     arrays, kinds = [], list[Any]()
     for operand in operands:
@@ -54,7 +57,7 @@ def fused(device: Device, formula: Formula, operands: Sequence[Any], params: dic
             kinds.append((type(operand), operand))
     key = device, formula, tuple(kinds), tuple(params.items())
     if type(plan := _plans.get(key, 0)) is int:
-        plan = _plans[key] = _planned(key, plan + 1)
+        plan = _plans[key] = _planned(key, plan + 1, at_once)
     if plan is None or type(plan) is int:
         return None
     executable, outputs = plan
@@ -64,12 +67,12 @@ def fused(device: Device, formula: Formula, operands: Sequence[Any], params: dic
     return [result.transpose(axes) if axes else result for result, (_, _, axes) in zip(results, outputs, strict=True)]
 
 
-def _planned(key: tuple[Any, ...], calls: int) -> Any:
+def _planned(key: tuple[Any, ...], calls: int, at_once: bool) -> Any:
     """Return a new plan, or else the count of calls if shapes have kept changing and this one has yet to earn it."""
     if calls == 1:
         if len(_plans) >= 4 * FREE_PLANS:
             _plans.clear()
-        if next(_shapes_seen) < FREE_PLANS:
+        if at_once or next(_shapes_seen) < FREE_PLANS:
             return _build(*key)
     return _build(*key) if calls >= CALLS_TO_EARN else calls
 

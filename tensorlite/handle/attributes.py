@@ -12,7 +12,7 @@ from tensorlite.core.device import Device
 from tensorlite.core.dtypes import DType
 from tensorlite.core.modes import TAPED, current
 from tensorlite.core.sizes import Shape
-from tensorlite.core.value import SHARED, Value, layout_of
+from tensorlite.core.value import SHARED, Value, is_writeable, layout_of
 from tensorlite.handle.habits import is_being_called
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import Handle, Root, View, follow, is_leaf, is_scalar, link, replace, root_of, value_of
@@ -164,6 +164,8 @@ class Flags:
             return
         # A root keeps the flag where an ndarray that it shares memory with would: on its array.
         value = value_of(handle)
+        if not hasattr(value.data.flags, "writeable"):
+            raise NotImplementedError(f"memory on {value.device} cannot be made read-only; a view of it, x[...], can")
         data = peek(value, "setting flags")
         data = (data if value.memory == SHARED else value.device.from_host(np.array(data))).view()
         data.flags.writeable = flag
@@ -190,4 +192,4 @@ class Flags:
 
 def _is_writeable(root: Handle) -> bool:
     value = root._value
-    return not is_scalar(root) and (value.memory != SHARED or value.data.flags.writeable)
+    return not is_scalar(root) and (value.memory != SHARED or is_writeable(value.data))

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorlite.handle import printing
 from tensorlite.handle.attributes import Attributes, note_effect
-from tensorlite.handle.leaving import decide, peek, refuse_dropping, share
+from tensorlite.handle.leaving import decide, lend, peek, refuse_dropping, share
 from tensorlite.handle.memory import is_scalar, value_of
 
 _DLPACK_CPU = (1, 0)
@@ -84,13 +84,29 @@ class Conversions(Attributes):
 
     def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
         refuse_dropping(value_of(self), "exporting through DLPack", "call .detach() to leave the tape")
+        if self.device.dlpack:
+            if (lent := lend(self, "exporting through DLPack")) is None and copy is False:
+                raise BufferError("this Tensor's memory cannot be shared: it is a scalar, read-only or on the tape")
+            if lent is None or copy:
+                lent = self.device.namespace.copy(value_of(self).data)
+            return lent.__dlpack__(**options)
         array = share(self, "exporting through DLPack")
         if copy is False and not is_scalar(self) and array.flags.owndata:
             raise BufferError("this Tensor's memory cannot be shared: it needs a gradient, or is not on the CPU")
         return array.__dlpack__(copy=copy, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return self.device.dlpack or _DLPACK_CPU
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self.device.dlpack:
+            raise AttributeError(f"a Tensor on {self.device} has no __cuda_array_interface__; move it with .to('cuda')")
+        refuse_dropping(value_of(self), "__cuda_array_interface__", "call .detach() to leave the tape")
+        # Whoever reads this holds only the Tensor, so nothing would keep a copy alive.
+        if (lent := lend(self, "__cuda_array_interface__")) is None:
+            raise BufferError("this Tensor's memory cannot be shared; pass x.detach().reshape(-1).copy()")
+        return dict(lent.__cuda_array_interface__)
 
     def _bytes(self, how: str) -> np.ndarray:
         """Return an ndarray over this very memory, for a use that no gradient could follow."""

@@ -19,7 +19,7 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import names_in, same
 from tensorlite.core.tape import can_flow
-from tensorlite.core.value import PRIVATE, SHARED, WINDOW, Spec, Value, layout_of
+from tensorlite.core.value import PRIVATE, SHARED, WINDOW, Spec, Value, is_writeable, layout_of
 from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import imag, make_complex, real
 from tensorlite.primitives.shapes import LIFTS, copy, detach, permute, reshape, subscript
@@ -284,7 +284,7 @@ def _check_write(target: Handle, source: Any) -> bool:
 
 
 def _check_shared(value: Value, needs_gradient: bool) -> None:
-    if not value.data.flags.writeable:
+    if not is_writeable(value.data):
         raise ValueError("assignment destination is read-only")
     if needs_gradient:
         raise RuntimeError(

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.core.device import device as find_device
 from tensorlite.core.modes import current
+from tensorlite.core.value import SHARED, Value
 from tensorlite.handle.table import implements
-from tensorlite.handle.tensor import Tensor
+from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.ops.creation import array, asarray
 
 __all__ = ["from_dlpack", "frombuffer", "fromstring"]
+
+_DLPACK_CUDA = 2
 
 
 @implements(np.frombuffer)
@@ -31,7 +35,12 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     """Return a Tensor that shares the memory of another library's array, unless `copy` or `device` says otherwise."""
     if not isinstance(x, Tensor):
         _note_foreign_memory("from_dlpack")
-        x = np.from_dlpack(x, copy=False if copy is False else None)
+        kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (None, None)
+        if kind == _DLPACK_CUDA:
+            gpu = find_device(f"cuda:{number}")
+            x = wrap_array(Value(gpu.from_dlpack(x), gpu, None, None, SHARED))
+        else:
+            x = np.from_dlpack(x, copy=False if copy is False else None)
     return asarray(x, device=device, copy=copy)
 
 

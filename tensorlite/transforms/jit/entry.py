@@ -11,7 +11,7 @@ from tensorlite.core.effects import Attempt, has_effects
 from tensorlite.core.modes import current
 from tensorlite.core.nests import Structure
 from tensorlite.core.tape import new_node
-from tensorlite.core.value import SHARED, Value
+from tensorlite.core.value import SHARED, Value, is_writeable
 from tensorlite.handle.memory import View, drop_views
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 from tensorlite.transforms.jit.floats import Floats
@@ -82,7 +82,7 @@ def _admits(value: Value, expected: tuple[Any, ...], written: bool) -> bool:
     """
     if signature_of(value) != expected:
         return False
-    if value.memory != SHARED and (not written or (value.data.base is None and value.data.flags.writeable)):
+    if value.memory != SHARED and (not written or (value.data.base is None and is_writeable(value.data))):
         value.signature = expected
     return True
 

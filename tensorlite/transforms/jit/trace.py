@@ -105,7 +105,11 @@ class Trace:
             if root._value.memory == SHARED:
                 others = [value_of(each) for each in sources if isinstance(each, Handle) and root_of(each) is not root]
                 arrays = [value.data for value in others if value.memory == SHARED] + self.arrays
-                if any(np.may_share_memory(root._value.data, array) for array in arrays):
+                data = root._value.data
+                if any(
+                    isinstance(array, np.ndarray) == isinstance(data, np.ndarray) and np.may_share_memory(data, array)
+                    for array in arrays
+                ):
                     return True
         return False
 
