@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite.compiler.steps import Product, Substitution
+from tensorlite.compiler.steps import Access, Product, Substitution
 from tensorlite.devices.cpu import llvm
 from tensorlite.devices.cpu.ir import Function, Index, Pointer
 from tensorlite.devices.cpu.loops import Nest
@@ -16,7 +17,7 @@ from tensorlite.devices.cpu.nests import emit_nest
 from tensorlite.devices.cpu.runtime import thread_count
 from tensorlite.devices.cpu.substitution import emit_substitution
 
-Locate = Callable[[Any], tuple[int, int]]
+Locate = Callable[[Access], tuple[int, int]]
 """Returns where an Access starts: a slot among the bases, and then an offset in bytes."""
 
 _MOST_STEPS, _MOST_ELEMENTS = 32, 1 << 15
@@ -31,24 +32,46 @@ class Call(NamedTuple):
     """The code stays loaded for as long as this is held."""
 
 
-def _loaded(functions: Sequence[Function], tasks: Sequence[int]) -> list[Call]:
-    parts = zip(functions, tasks, llvm.load_steps(functions), strict=True)
-    return [
-        Call(address, count, np.array(each.numbers, np.int64), library) for each, count, (address, library) in parts
-    ]
+def _form(step: Any, accesses: Sequence[Access]) -> Hashable:
+    """Return all that a step's code depends on, which is everything but where its arrays start."""
+    starts = [each.buffer.start if each.buffer.in_arena else None for each in accesses]
+    names = {
+        each: (at, each.layout[:2], each.buffer.size, each.buffer.dtype, -1 if start is None else starts.index(start))
+        for at, (each, start) in enumerate(zip(accesses, starts, strict=True))
+    }
+
+    def form(part: Any) -> Any:
+        if type(part) is Access:
+            return names.get(part, part.layout)
+        if isinstance(part, list | tuple):
+            return tuple(map(form, part))
+        if is_dataclass(part):
+            return type(part), *(form(getattr(part, each.name)) for each in fields(part))
+        return part.tobytes() if isinstance(part, np.generic) else part
+
+    return form(step)
 
 
 def step_calls(steps: Sequence[Any], locate: Locate, general: bool) -> list[Call]:
     """Compile each step. Its arrays are arguments, so steps that differ only in those share their code."""
-    functions, tasks, target, threads = [], [], llvm.host(), thread_count()
+    written: dict[Hashable, tuple[Function, int]] = {}
+    forms, places, target, threads = [], [], llvm.host(), thread_count()
     for step in steps:
-        functions.append(function := Function(general))
-        pointers = {}
-        for each in dict.fromkeys(step.reads + step.writes):
-            slot, offset = map(function.parameter, locate(each))
-            pointers[each] = function.pointer(slot, offset, each.buffer.dtype)
-        tasks.append(_EMITTERS[type(step)](function, step, pointers, target, threads))
-    return _loaded(functions, tasks)
+        accesses = list(dict.fromkeys(step.reads + step.writes))
+        places.append([number for each in accesses for number in locate(each)])
+        forms.append(form := _form(step, accesses) if len(steps) > 1 else None)
+        if form not in written:
+            function = Function(general)
+            slots = [function.parameter(number) for number in places[-1]]
+            pairs = zip(accesses, slots[::2], slots[1::2], strict=True)
+            pointers = {each: function.pointer(slot, offset, each.buffer.dtype) for each, slot, offset in pairs}
+            written[form] = function, _EMITTERS[type(step)](function, step, pointers, target, threads)
+    loaded = dict(zip(written, llvm.load_steps([function for function, _ in written.values()]), strict=True))
+    calls = []
+    for form, first in zip(forms, places, strict=True):
+        (function, tasks), (address, library) = written[form], loaded[form]
+        calls.append(Call(address, tasks, np.array(first + function.numbers[len(first) :], np.int64), library))
+    return calls
 
 
 def loop_call(steps: Sequence[Any], locate: Locate, moves: Mapping[int, int], turns: int) -> Call | None:
@@ -71,4 +94,5 @@ def loop_call(steps: Sequence[Any], locate: Locate, moves: Mapping[int, int], tu
                 pointers[each] = Pointer(function, (bases[slot] + moved).text, each.buffer.dtype)
             if _EMITTERS[type(step)](function, step, pointers, llvm.host(), thread_count()) > 1:
                 return None
-    return _loaded([function], [1])[0]
+    ((address, library),) = llvm.load_steps([function])
+    return Call(address, 1, np.array(function.numbers, np.int64), library)
