@@ -134,3 +134,37 @@ def test_libraries_take_the_bias_and_float32_stays_off_the_tensor_cores(gpu, cou
         counts.clear()
         compiled(x)
     assert counts["products with a bias"] == counts["layers without tensor cores"] == counts["COMPUTE_32F"] == 1
+
+
+def test_a_transformer_trains_in_bfloat16_as_on_the_cpu(gpu):
+    model = tl.nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
+    x, outcomes = np.random.default_rng(0).standard_normal((2, 8, 16), np.float32), []
+    for each, wrap in ((copy.deepcopy(model).to(gpu), tl.jit(strict=True)), (model, lambda f: f)):
+        optimizer = tl.optim.SGD(each.parameters(), lr=0.5)
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            with tl.autocast(bfloat16):
+                loss = F.mse_loss(each(x), x[:, ::-1])
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        outcomes.append([step(tl.tensor(x, device=next(each.parameters()).device)).item() for _ in range(6)])
+    np.testing.assert_allclose(*outcomes, rtol=0.02)
+    assert outcomes[0][-1] < 0.8 * outcomes[0][0]
+
+
+def test_what_cudnn_and_the_compiler_leave_runs_on_cupy(gpu, monkeypatch):
+    monkeypatch.setattr("tensorlite.devices.cuda.planning._in_cudnn", lambda *args: None)
+    monkeypatch.setattr("tensorlite.compiler.attention._MOST_BLOCKS", 0)
+
+    def both(x, weight):
+        tl.manual_seed(3)
+        y = F.conv2d(x, weight, stride=2, padding=1)
+        return tl.sin(F.scaled_dot_product_attention(y, y, y, dropout_p=0.3, is_causal=True)).sum()
+
+    arrays = programs.normal((2, 3, 11, 7), (5, 3, 3, 3))(np.random.default_rng(0))
+    ours, theirs = (tl.grad(both, (0, 1))(*(tl.tensor(x, device=at) for x in arrays)) for at in (gpu, "cpu"))
+    assert_same(ours, theirs, 256)

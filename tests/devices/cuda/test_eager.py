@@ -141,3 +141,11 @@ def test_the_memory_figures_follow_the_arrays():
     gpu = tl.device("cuda")
     before, x = gpu.bytes_in_use, tl.ones(1 << 20, device=gpu)
     assert gpu.bytes_reserved >= gpu.bytes_in_use >= before + x.nbytes
+
+
+def test_windows_on_the_tape_survive_a_write_to_their_array(gpu):
+    x, weights = tl.arange(4.0, device=gpu), tl.ones((1, 4), device=gpu).requires_grad_()
+    total = (np.lib.stride_tricks.sliding_window_view(x, 4) * weights).sum()
+    x[...] = 0
+    total.backward()
+    assert weights.grad.tolist() == [[0, 1, 2, 3]]
