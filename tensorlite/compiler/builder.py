@@ -225,7 +225,7 @@ class Builder:
             product = self.matmul(tall, self.reshape(y, (inner, columns)), (tall.layout.shape[0], columns))
             return self.reshape(product, shape)
         tiled = min(rows, inner, columns) > 1 and rows * inner * columns >= _SMALLEST_TILED_PRODUCT
-        if tiled and not stack and (parts := inner_parts(rows, inner, columns)) > 1:
+        if tiled and not stack and x.dtype.itemsize >= 4 and (parts := inner_parts(rows, inner, columns)) > 1:
             return self._product_in_parts(x, y, parts)
         if tiled and self.supports("matmul", [x.dtype] * 3):
             pair = [self.stored(each) for each in (x, y)]

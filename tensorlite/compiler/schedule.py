@@ -14,6 +14,7 @@ from tensorlite.compiler.lowering import Lowering
 from tensorlite.compiler.operations import Operation
 from tensorlite.compiler.steps import Access, Buffer, Kernel, Step, copy_kernel
 from tensorlite.compiler.updates import in_place
+from tensorlite.core.device import device
 from tensorlite.core.layout import Layout
 from tensorlite.core.program import Program
 from tensorlite.core.value import layout_of
@@ -27,7 +28,8 @@ def schedule(
 
     The primitives that `whole` names stay library calls, for a device whose library beats what they are lowered to.
     """
-    program = decompose(prune(fold_constants(prune(program))), attention.choose)
+    with device(next((var.device for var in program.outputs), None)):  # For the constants that decompositions make.
+        program = decompose(prune(fold_constants(prune(program))), attention.choose)
     program = prune(merge_repeats(merge_products(program)))
     lowering = Lowering(program, supports, whole)
     outputs: dict[Operation, None] = {}

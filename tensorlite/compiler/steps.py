@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
@@ -87,6 +90,15 @@ class Store(NamedTuple):
     def reduced(self) -> list[int]:
         reduces = self.combine and self.shift is None
         return [axis for axis, stride in enumerate(self.access.layout.strides) if reduces and not stride]
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """Return the number that a reduction starts from."""
+    if combine in ("add", "multiply"):
+        return combine == "multiply"
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
+    return combine == "minimum" if dtype.kind == "b" else -math.inf if combine == "maximum" else math.inf
 
 
 @dataclass

@@ -7,6 +7,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from itertools import groupby
 from time import perf_counter
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -172,7 +173,9 @@ def _load(name: str) -> Device:
         found: list[Device] = getattr(module, "require", module.devices)()
         if int(number or 0) < len(found):
             return found[int(number or 0)]
-    raise ValueError(f"there is no device {name!r}; this installation has {', '.join(map(str, list_devices()))}")
+    kinds = [list(each) for _, each in groupby(map(str, list_devices()), lambda each: each.partition(":")[0])]
+    known = ", ".join(f"{each[0]} to {each[-1]}" if len(each) > 2 else ", ".join(each) for each in kinds)
+    raise ValueError(f"there is no device {name!r}; this installation has {known}")
 
 
 def list_devices() -> list[Device]:

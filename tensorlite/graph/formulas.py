@@ -93,5 +93,6 @@ def _build(device: Device, formula: Formula, kinds: tuple[Any, ...], params: tup
             outputs.append((results[-1].shape, result.dtype, inverse(order)))
         return results
 
-    executable = inputs and device.fuse(record(in_memory_order, inputs), {})
+    with device:
+        executable = inputs and device.fuse(record(in_memory_order, inputs), {})
     return (executable, outputs) if executable else None

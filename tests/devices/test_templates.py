@@ -103,3 +103,12 @@ def test_average_pooling_compiles_to_what_its_kernels_give(window):
     x = np.random.default_rng(0).normal(size=(2, 5, 12, 18))
     both = tl.value_and_grad(lambda x: (tl.nn.functional.avg_pool2d(x, *window) ** 2).sum())
     assert_same(compiled_call(both, x), both(x), 8)
+
+
+def test_cpu_tensors_compile_within_another_devices_block():
+    x = tl.tensor(positive_definite((261,)))
+    attend = tl.nn.functional.scaled_dot_product_attention
+    gradient = tl.grad(lambda x: attend(*[x[None, :40, :2]] * 3).sum() + tl.linalg.cholesky(x).sum())
+    expected = gradient(x)
+    with tl.device("tpu"):
+        assert_same([gradient(x), compiled_call(gradient, x)], [expected] * 2, 256)

@@ -13,6 +13,7 @@ from tensorlite.compiler import memory
 from tensorlite.compiler.listing import listing
 from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall
+from tensorlite.compiler.timing import timed
 from tensorlite.core.device import Device
 from tensorlite.core.lazy import lazy
 from tensorlite.core.program import Program
@@ -22,7 +23,6 @@ from tensorlite.devices.cpu.functions import Call, loop_call, step_calls
 from tensorlite.devices.cpu.loops import arrange
 from tensorlite.devices.cpu.runtime import runtime
 from tensorlite.devices.cpu.tiling import pack_shared
-from tensorlite.devices.cpu.timing import timed
 
 Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorlite.compiler.steps import Access, Statement, Store
+from tensorlite.compiler.steps import Access, Statement, Store, identity
 from tensorlite.devices.cpu import scalars
 from tensorlite.devices.cpu.ir import BOOL, Function, Index, Lanes, Pointer, Variable, assemble
 from tensorlite.devices.cpu.llvm import Target
@@ -90,7 +90,7 @@ class NestWriter:
             widths = sorted({width for turns, tail in pairs for width in (nest.lanes * bool(turns), tail) if width})
         for store in self.runs.get(axis, ()):
             dtype = nest.summing_dtype(store, [*range(axis, len(nest.extents))])
-            start = self.function.constant(scalars.identity(str(store.combine), dtype), dtype)
+            start = self.function.constant(identity(str(store.combine), dtype), dtype)
             self.totals[store] = {width: self.function.variable(start.spread(width)) for width in widths}
         if axis == len(nest.extents):
             self.body(point)

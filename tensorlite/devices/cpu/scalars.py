@@ -173,12 +173,3 @@ def supports(name: str, dtypes: Sequence[DType]) -> bool:
     if name == "matmul":
         return dtypes[0] in FLOATS
     return name in ("cast", "wrap", "bounded") or (len(set(dtypes[:-1])) == 1 and name in _BY_KIND[dtypes[0].kind])
-
-
-def identity(combine: str, dtype: DType) -> Any:
-    """Return the number that a reduction starts from."""
-    if combine in ("add", "multiply"):
-        return combine == "multiply"
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
-    return combine == "minimum" if dtype.kind == "b" else -math.inf if combine == "maximum" else math.inf

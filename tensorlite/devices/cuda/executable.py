@@ -14,9 +14,9 @@ import numpy as np
 from tensorlite.compiler import memory
 from tensorlite.compiler.listing import listing
 from tensorlite.compiler.steps import Access, LibraryCall
+from tensorlite.compiler.timing import timed
 from tensorlite.core.program import Program
 from tensorlite.core.watching import watching
-from tensorlite.devices.cpu.timing import timed
 from tensorlite.devices.cuda import source
 from tensorlite.devices.cuda.gpu import GPU
 from tensorlite.devices.cuda.launches import Launch

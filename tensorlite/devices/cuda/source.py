@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler.steps import Access, Statement, Store
+from tensorlite.compiler.steps import Access, Statement, Store, identity
 from tensorlite.core.layout import Layout
-from tensorlite.devices.cpu.scalars import identity
 from tensorlite.devices.cuda import scalars
 from tensorlite.devices.cuda.launches import WARP, Launch
 from tensorlite.devices.cuda.scalars import memory_type, value_type
