@@ -31,7 +31,7 @@ from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.files import File, replacing
 from tensorlite.core.modes import current, no_grad
-from tensorlite.distributed.writing import write_once
+from tensorlite.distributed.shared_files import write_once
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import is_leaf, is_scalar, value_of
 from tensorlite.handle.tensor import Tensor

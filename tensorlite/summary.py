@@ -15,7 +15,7 @@ import numpy as np
 from tensorlite.core.dtypes import is_bfloat16
 from tensorlite.core.modes import current, no_grad
 from tensorlite.distributed.process import launched_rank
-from tensorlite.distributed.writing import is_left_to_rank_0
+from tensorlite.distributed.shared_files import is_left_to_rank_0
 from tensorlite.handle.tensor import ArrayLike
 from tensorlite.ops.creation import array
 
@@ -108,7 +108,7 @@ class SummaryWriter:
         """Log a Graph, or that of a function or Module for an example input, or for a tuple of them."""
         from tensorboardX.proto.graph_pb2 import GraphDef
 
-        from tensorlite.graph.board import fill_graph_def
+        from tensorlite.graph.tensorboard import fill_graph_def
         from tensorlite.transforms.capture import Graph, capture
 
         if not isinstance(model, Graph):

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from tensorlite.core.ledger import in_units
 from tensorlite.core.sizes import names_in
 from tensorlite.devices.tpu.chip import V1, V2, V3, V4, V5E, V5P, V6E, Chip, whole
-from tensorlite.devices.tpu.costs import Pricer
+from tensorlite.devices.tpu.costs import CostModel
 from tensorlite.devices.tpu.emulator import checked_arithmetic, device
-from tensorlite.devices.tpu.estimating import events, peak_bytes
+from tensorlite.devices.tpu.estimate import events, peak_bytes
 from tensorlite.devices.tpu.executable import optimised
 from tensorlite.devices.tpu.layout import padded_bytes
 from tensorlite.devices.tpu.systolic import SystolicArray
@@ -30,7 +30,7 @@ def estimate(
     """
     if not isinstance(graph, Graph):
         raise TypeError(f"estimate takes what tl.capture(f, *examples) returns, not {type(graph).__name__}")
-    pricer, program = Pricer(chip, checked_arithmetic(chip, precision)), graph._finished().program
+    model, program = CostModel(chip, checked_arithmetic(chip, precision)), graph._finished().program
     numbers = {name: whole(name, size, 0) for name, size in (sizes or {}).items()}
     names = names_in(tuple([var.shape for var in program.inputs]))
     if set(names) != numbers.keys():
@@ -39,7 +39,7 @@ def estimate(
         )
     program = optimised(specialize(program, numbers, [None] * len(program.inputs)) if names else program)
     profile = Profile()
-    profile.events = list(events(program, pricer))
+    profile.events = list(events(program, model))
     profile.memory.peak = peak = peak_bytes(program)
     if chip.memory_bytes is not None and peak > chip.memory_bytes:
         raise MemoryError(

@@ -64,7 +64,7 @@ def fused_shares(run: Pass, node: Any, g: Any, pending: dict[Node, Any]) -> list
             places[parent] = (*places.get(parent, ()), at)
     if not places:
         return None
-    from tensorlite.graph.formulas import fused  # With the recorder, it is needed only from here on.
+    from tensorlite.graph.eager_fusion import fused  # With the recorder, it is needed only from here on.
 
     waiting = [pending.get(parent) for parent in places]
     earlier = [x.array if type(x) is Owned else x if getattr(x, "shape", None) is not None else None for x in waiting]

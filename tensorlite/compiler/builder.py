@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler.domains import merged_shape, recut
 from tensorlite.compiler.operations import Array, Body, Literal, Loop, Matmul, Operation, Ref
 from tensorlite.compiler.steps import Buffer, Statement
+from tensorlite.compiler.strides import coalesced_shape, reshaped
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 from tensorlite.primitives.reductions import reduced_shape
@@ -22,7 +22,7 @@ Supports = Callable[[str, Sequence[DType]], bool]
 INDEX = np.dtype(np.int64)
 _SMALLEST_TILED_PRODUCT = 512
 _SHORT = 4
-_MOVES = ("copy", "gather", "join")
+_MOVES = ("copy", "gather", "piecewise")
 
 
 class Unsupported(Exception):
@@ -37,7 +37,7 @@ def sliced(x: Array, *index: Any) -> Array:
     return x._replace(layout=x.layout.subscript(index))
 
 
-def inner_parts(rows: int, inner: int, columns: int) -> int:
+def split_k(rows: int, inner: int, columns: int) -> int:
     """Return into how many products to cut one that is deep and has a small result, so that threads can share it."""
     return min(16, 2 * (inner // (8 * max(rows, columns, 32))))
 
@@ -108,7 +108,7 @@ class Builder:
             value = fetch(operands[0], fetch(operands[1]))
         elif name == "copy":
             value, fields["shift"] = fetch(operands[0]), fetch(operands[1]) if operands[1:] else None
-        elif name == "join":
+        elif name == "piecewise":
             parts = [fetch(x) for x in operands[len(detail) :]]
             for position, edges in zip(operands, detail, strict=False):
                 value = body.add(Statement(name, buffer.dtype, (fetch(position), *parts), edges))
@@ -117,8 +117,8 @@ class Builder:
             value = body.add(Statement(name, buffer.dtype, tuple(map(fetch, operands)), detail))
         loop = Loop(buffer, refs, body=body.statements, value=value, target=target.permute(axes), **fields)
         if len(axes) > 1:
-            shape = merged_shape([loop.target, *(ref.layout for ref in refs)])
-            loop = loop.relaid(lambda layout: recut(layout, shape))
+            shape = coalesced_shape([loop.target, *(ref.layout for ref in refs)])
+            loop = loop.with_layouts(lambda layout: reshaped(layout, shape))
         self.operations.append(loop)
         return loop
 
@@ -134,7 +134,7 @@ class Builder:
         layout = Layout.dense(shape, order)
         return Ref(self.loop(name, operands, layout, Buffer(layout.size, dtype), order, detail), layout)
 
-    def join(self, parts: Sequence[Array], edges: Mapping[int, tuple[int, ...]]) -> Ref:
+    def piecewise(self, parts: Sequence[Array], edges: Mapping[int, tuple[int, ...]]) -> Ref:
         """Choose among arrays of one shape: along the first axis in `edges`, each gives way to the next at an edge.
 
         Any further axis has two edges, outside of which the first part is chosen.
@@ -142,7 +142,7 @@ class Builder:
         shape = parts[0].layout.shape
         counters = [Layout(shape, tuple([int(at == axis) for at in range(len(shape))])) for axis in edges]
         positions = [Ref(self._counter, layout) for layout in counters]
-        return self.map("join", [*positions, *parts], parts[0].dtype, list(edges.values()))
+        return self.map("piecewise", [*positions, *parts], parts[0].dtype, list(edges.values()))
 
     def copy(self, x: Array) -> Ref:
         """Return `x` in a buffer of its own, in C order."""
@@ -195,7 +195,7 @@ class Builder:
         return self.reshape(Ref(loop, kept), shape)
 
     def update(self, base: Ref, values: Array, target: Layout, combine: str | None = None, shift: Any = None) -> Ref:
-        """Write into a whole array. `updates` gives the result the base's buffer if nothing reads that later."""
+        """Write into a whole array. `inplace` gives the result the base's buffer if nothing reads that later."""
         operands, order = ([values], target.order) if shift is None else ([values, shift], range(len(target.shape)))
         buffer = Buffer(base.layout.size, base.dtype)
         loop = self.loop("copy", operands, target, buffer, order, combine=combine, base=base.source)
@@ -225,7 +225,7 @@ class Builder:
             product = self.matmul(tall, self.reshape(y, (inner, columns)), (tall.layout.shape[0], columns))
             return self.reshape(product, shape)
         tiled = min(rows, inner, columns) > 1 and rows * inner * columns >= _SMALLEST_TILED_PRODUCT
-        if tiled and not stack and x.dtype.itemsize >= 4 and (parts := inner_parts(rows, inner, columns)) > 1:
+        if tiled and not stack and x.dtype.itemsize >= 4 and (parts := split_k(rows, inner, columns)) > 1:
             return self._product_in_parts(x, y, parts)
         if tiled and self.supports("matmul", [x.dtype] * 3):
             pair = [self.stored(each) for each in (x, y)]
@@ -247,7 +247,7 @@ class Builder:
         return self.map("add", [total, rest], x.dtype)
 
     def product(self, operands: list[Ref], shape: tuple[int, ...], left: Layout | None = None) -> Ref:
-        """Add a tiled product. `Product` says what its operands and `left` are."""
+        """Add a tiled product. `MatmulStep` says what its operands and `left` are."""
         operation = Matmul(Buffer(math.prod(shape), operands[0].dtype), operands, target=Layout.dense(shape), left=left)
         self.operations.append(operation)
         return Ref(operation, operation.target)

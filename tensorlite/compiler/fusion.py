@@ -9,9 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from tensorlite.compiler.domains import finer, matching_order, recut
 from tensorlite.compiler.operations import Body, Call, Loop, Matmul, Operation, Ref, Triangular, code_length
-from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, Product, Statement, Step, Store, Substitution
+from tensorlite.compiler.steps import (
+    Access,
+    Buffer,
+    Kernel,
+    LibraryCall,
+    MatmulStep,
+    Statement,
+    Step,
+    Store,
+    TriangularStep,
+)
+from tensorlite.compiler.strides import matching_order, reshaped, split_shape
 from tensorlite.core.layout import Layout
 
 _LONGEST_CODE = 1200  # LLVM's time grows faster than a function's length.
@@ -55,16 +65,16 @@ class Group:
         if isinstance(self.first, Matmul) and not _suits_epilogue(fitted):
             return False
         for at, (source, layout) in enumerate(fitted.operands):
-            if is_mine(source) and (source not in self.made or layout != recut(self.made[source], shape)):
+            if is_mine(source) and (source not in self.made or layout != reshaped(self.made[source], shape)):
                 return False
-            if is_mine(source) and at in fitted.loose:
+            if is_mine(source) and at in fitted.indirect:
                 return False
         if shape != self.shape:
             self.shape = shape
             for member in self.loops:
-                member.become(member.relaid(lambda layout: recut(layout, shape)))
+                member.become(member.with_layouts(lambda layout: reshaped(layout, shape)))
             for views in (self.made, self.loaded):
-                views.update({source: recut(layout, shape) for source, layout in views.items()})
+                views.update({source: reshaped(layout, shape) for source, layout in views.items()})
         loop.become(fitted)
         self.add(loop)
         return True
@@ -74,19 +84,19 @@ class Group:
         mine, theirs = anchor.layout, self.made.get(anchor.source) or self.loaded.get(anchor.source)
         if mine == theirs or theirs is None:
             return theirs and loop, self.shape
-        cut, shape = finer(mine, theirs), finer(theirs, mine)
-        order = matching_order(recut(mine, cut), recut(theirs, shape))
+        cut, shape = split_shape(mine, theirs), split_shape(theirs, mine)
+        order = matching_order(reshaped(mine, cut), reshaped(theirs, shape))
         if order is None:
             return None, shape
-        loop = loop.relaid(lambda layout: recut(layout, cut).permute(order))
+        loop = loop.with_layouts(lambda layout: reshaped(layout, cut).permute(order))
         if all(layout.reshape(self.shape) for layout in (loop.target, *(ref.layout for ref in loop.operands))):
-            return loop.relaid(lambda layout: recut(layout, self.shape)), self.shape
+            return loop.with_layouts(lambda layout: reshaped(layout, self.shape)), self.shape
         return loop, shape
 
 
 def _suits_epilogue(loop: Loop) -> bool:
     along_rows = loop.target.strides[-1] == 1 and all(ref.layout.strides[-1] in (0, 1) for ref in loop.operands)
-    return along_rows and all(loop.target.strides) and not loop.loose and not loop.fallible
+    return along_rows and all(loop.target.strides) and not loop.indirect and not loop.fallible
 
 
 def fuse(
@@ -153,13 +163,13 @@ def _step(group: Group, stored: Collection[Operation]) -> Step:
         operands = [x.access if type(x) is Ref else x for x in first.operands]
         return LibraryCall(first.primitive, operands, first.params, first.results)
     if isinstance(first, Triangular):
-        return Substitution([ref.access for ref in first.refs[1:]], [Access(first.buffer, first.target)], first.unit)
+        return TriangularStep([ref.access for ref in first.refs[1:]], [Access(first.buffer, first.target)], first.unit)
     if not isinstance(first, Matmul):
         return _kernel(group, stored, {})
-    product = Product([ref.access for ref in first.refs], Access(first.buffer, first.target), first.left)
+    product = MatmulStep([ref.access for ref in first.refs], Access(first.buffer, first.target), first.left)
     if group.loops:
         for loop in group.loops:
-            loop.become(loop.relaid(lambda layout: recut(layout, first.target.shape)))
+            loop.become(loop.with_layouts(lambda layout: reshaped(layout, first.target.shape)))
         # A product that nothing else reads is summed where the epilogue will put its own result.
         hosts = [
             loop for loop in group.loops if loop in stored and loop.is_map and loop.buffer.dtype == first.buffer.dtype

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from tensorlite.compiler.domains import distinct, finer, recut, walk
 from tensorlite.compiler.operations import Body, Call, Loop, Operation, Ref, code_length
 from tensorlite.compiler.steps import Statement, cost
+from tensorlite.compiler.strides import affine_map, reshaped, split_shape, unbroadcast
 
 _CHEAP = 8  # Additions and loads that are quicker to do again than to fetch their result from beyond the cache.
 _LONGEST_BODY = 48
@@ -39,7 +39,9 @@ def inline(operations: Sequence[Operation], outputs: Collection[Operation]) -> l
 
     def is_worthwhile(loop: Loop, takers: list[Loop]) -> bool:
         reads = [ref.layout.size for taker in takers for ref in taker.refs if ref.source is loop]
-        sizes = {ref: min(distinct(ref.layout).size, ref.source.buffer.size) * ref.dtype.itemsize for ref in loop.refs}
+        sizes = {
+            ref: min(unbroadcast(ref.layout).size, ref.source.buffer.size) * ref.dtype.itemsize for ref in loop.refs
+        }
         if sum(reads) > loop.target.size:
             return cost(loop.body) <= _CHEAP and _fits(sizes, loop) and (len(loop.body) == 1 or _is_gentle(reads, loop))
         # It moves to a later time, so it must not keep more memory alive until then than its own result would.
@@ -75,12 +77,12 @@ def _is_gentle(reads: list[int], loop: Loop) -> bool:
 
 def _with_inlined(reader: Loop, source: Loop) -> Loop | None:
     """Return a loop that computes `source` in place of loading it, unless that is impossible or too long."""
-    if len(source.body) > _LONGEST_BODY or any(reader.operands[at].source is source for at in reader.loose):
+    if len(source.body) > _LONGEST_BODY or any(reader.operands[at].source is source for at in reader.indirect):
         return None
     for at, ref in enumerate(reader.operands):
         if ref.source is source and ref.layout != source.target:
-            shape = finer(reader.operands[at].layout, source.target)
-            reader = reader.relaid(lambda layout: recut(layout, shape))
+            shape = split_shape(reader.operands[at].layout, source.target)
+            reader = reader.with_layouts(lambda layout: reshaped(layout, shape))
 
     body, places = Body(), dict[Ref, int]()
 
@@ -92,7 +94,7 @@ def _with_inlined(reader: Loop, source: Loop) -> Loop | None:
         if operand is source:
             refs = source.operands
             if layout != source.target:
-                if (route := walk(source.target, layout)) is None:
+                if (route := affine_map(source.target, layout)) is None:
                     return None
                 refs = [Ref(ref.source, route.through(ref.layout)) for ref in refs]
             values[at] = body.include(source, lambda each: fetch(each, refs[each.detail]))[source.value]

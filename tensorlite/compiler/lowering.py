@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler import images, pieces, triangles
+from tensorlite.compiler import convolution, piecewise, pooling, triangular
 from tensorlite.compiler.builder import INDEX, Builder, Supports, Unsupported
 from tensorlite.compiler.operations import Array, Call, Literal, Operation, Ref
 from tensorlite.compiler.steps import Access, Buffer
@@ -19,7 +19,7 @@ from tensorlite.primitives import indexing, pointwise, products, reductions, sha
 
 _COMBINE = {reductions.sum: "add", reductions.prod: "multiply", reductions.max: "maximum", reductions.min: "minimum"}
 _PLACES = {reductions.argmax: "maximum", reductions.argmin: "minimum"}
-_SPECIAL = images.LOWERINGS | triangles.LOWERINGS
+_SPECIAL = convolution.LOWERINGS | pooling.LOWERINGS | triangular.LOWERINGS
 _UFUNCS = {primitive: ufunc for ufunc, primitive in pointwise.UFUNCS.items()}
 # Operands that change no value, be it NaN or -0. Adding 0 is not among them.
 _NEUTRAL = {(pointwise.multiply, 0): 1, (pointwise.multiply, 1): 1, (pointwise.divide, 1): 1, (pointwise.power, 1): 1}
@@ -71,7 +71,7 @@ class Lowering(Builder):
         if primitive is products.matmul:
             return self.matmul(x, operands[1], shape)
         if primitive is shapes.concatenate:
-            return pieces.concatenate(self, operands, shape, **params)
+            return piecewise.concatenate(self, operands, shape, **params)
         if primitive is indexing.gather:
             source = self.stored(x)
             layout, offsets = self.locate(source.layout, operands[1:])
@@ -132,7 +132,7 @@ class Lowering(Builder):
             target = layout
         if not indices and not combine and target.size == base.layout.size and target.is_contiguous:
             return self.reshape(values._replace(layout=values.layout.broadcast(target.shape)), base.layout.shape)
-        if not indices and (result := pieces.overlay(self, base, values, target, combine)):
+        if not indices and (result := piecewise.overlay(self, base, values, target, combine)):
             return result
         target, shift = self.locate(target, indices) if indices else (target, None)
         return self.update(self.whole(base), values, target, combine, shift)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tensorlite.compiler.steps import Access, Buffer, Statement, turning_points
+from tensorlite.compiler.steps import Access, Buffer, Statement, breakpoints
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 
@@ -85,11 +85,11 @@ class Loop(Operation):
         return any(each.name == "bounded" for each in self.body)
 
     @property
-    def loose(self) -> set[int]:
+    def indirect(self) -> set[int]:
         """The operands whose layouts do not say just what is read: those of gathers and joins."""
         body = self.body
         places = {each.detail for each in body if each.name == "load" and each.operands}
-        joined = [body[at] for each in body if each.name == "join" for at in each.operands]
+        joined = [body[at] for each in body if each.name == "piecewise" for at in each.operands]
         return places | {each.detail for each in joined if each.has_layout}
 
     @property
@@ -97,14 +97,14 @@ class Loop(Operation):
         """The turning points of its joins, or None if a position has come to change along several axes."""
         points: set[tuple[int, int]] = set()
         for each in self.body:
-            if each.name == "join":
+            if each.name == "piecewise":
                 position = self.operands[self.body[each.operands[0]].detail].layout
                 if sum(map(bool, position.strides)) > 1:
                     return None
-                points.update(turning_points(position, each.detail))
+                points.update(breakpoints(position, each.detail))
         return points
 
-    def relaid(self, change: Callable[[Layout], Layout]) -> Loop:
+    def with_layouts(self, change: Callable[[Layout], Layout]) -> Loop:
         """Return the same loop over its points in another arrangement."""
         operands = [Ref(source, change(layout)) for source, layout in self.operands]
         return replace(self, operands=operands, target=change(self.target))
@@ -153,7 +153,7 @@ class Matmul(Operation):
 
 @dataclass(eq=False, kw_only=True)
 class Triangular(Operation):
-    """A `Substitution` into a part of a buffer. Its first operand, which it does not read, filled the other parts."""
+    """A `TriangularStep` into a part of a buffer. Its first operand, which it does not read, filled the other parts."""
 
     target: Layout
     unit: bool

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from tensorlite.compiler import attention
-from tensorlite.compiler.algebra import merge_products
 from tensorlite.compiler.builder import Supports
-from tensorlite.compiler.constants import fold_constants
+from tensorlite.compiler.constant_folding import fold_constants
 from tensorlite.compiler.fusion import fuse
 from tensorlite.compiler.inlining import inline, needed
+from tensorlite.compiler.inplace import in_place
 from tensorlite.compiler.lowering import Lowering
+from tensorlite.compiler.matmul_merging import merge_matmuls
 from tensorlite.compiler.operations import Operation
 from tensorlite.compiler.steps import Access, Buffer, Kernel, Step, copy_kernel
-from tensorlite.compiler.updates import in_place
 from tensorlite.core.device import device
 from tensorlite.core.layout import Layout
 from tensorlite.core.program import Program
 from tensorlite.core.value import layout_of
-from tensorlite.graph.rewrites import decompose, merge_repeats, prune
+from tensorlite.graph.rewrites import decompose, merge_common_subexpressions, prune
 
 
 def schedule(
@@ -30,7 +30,7 @@ def schedule(
     """
     with device(next((var.device for var in program.outputs), None)):  # For the constants that decompositions make.
         program = decompose(prune(fold_constants(prune(program))), attention.choose)
-    program = prune(merge_repeats(merge_products(program)))
+    program = prune(merge_common_subexpressions(merge_matmuls(program)))
     lowering = Lowering(program, supports, whole)
     outputs: dict[Operation, None] = {}
     for var in program.outputs:
@@ -73,4 +73,4 @@ def _done_with(old: Buffer, users: Mapping[Buffer, list[int]], steps: Sequence[S
     step = steps[first]
     if last != first or not isinstance(step, Kernel):
         return last < first
-    return all(step.can_cover(store, old) for store in step.stores if store.access.buffer is new)
+    return all(step.can_overwrite(store, old) for store in step.stores if store.access.buffer is new)

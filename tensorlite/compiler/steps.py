@@ -50,8 +50,9 @@ class Statement(NamedTuple):
     - "literal", whose `detail` is the number;
     - "load", whose `detail` is an Access, moved by the operand if there is one;
     - "position", whose value is the offset that a load of its `detail` would read. It changes along one axis at most;
-    - "join", which takes a position and some loads, literals or joins. Its `detail` holds the positions at which one of
-      those gives way to the next. A load that is not chosen may lie outside its buffer, and must not happen.
+    - "piecewise", which selects by position. It takes a position and then its parts: loads, literals or other
+      "piecewise" statements. Its `detail` holds the positions at which each part ends and the next begins. A load
+      that is not selected may lie outside its buffer, and must not be executed.
     """
 
     name: str
@@ -66,7 +67,7 @@ class Statement(NamedTuple):
 
 _COSTLY = {"exp": 12, "log": 20, "tanh": 20, "erf": 25, "sin": 25, "cos": 25, "divide": 8, "sqrt": 8, "literal": 0}
 _CHEAP = {
-    *("load", "position", "join", "cast", "where", "wrap", "bounded", "add", "subtract", "multiply", "negative"),
+    *("load", "position", "piecewise", "cast", "where", "wrap", "bounded", "add", "subtract", "multiply", "negative"),
     *("square", "absolute", "maximum", "minimum", "isnan", "equal", "not_equal", "less", "less_equal", "greater"),
     *("greater_equal", "logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
     *("invert", "left_shift", "right_shift", "sign", "isinf", "isfinite", "positive", "conjugate", "floor", "ceil"),
@@ -126,15 +127,15 @@ class Kernel:
         """Say whether a failure here may end in an error, as opposed to the same call made another way."""
         return any(statement.name == "bounded" and statement.detail[2] for statement in self.body)
 
-    def can_cover(self, store: Store, old: Buffer) -> bool:
+    def can_overwrite(self, store: Store, old: Buffer) -> bool:
         """Say whether a store may lie over a buffer, because each point loads only what it then replaces."""
         loads = [each for each in self.body if each.name == "load" and each.detail.buffer is old]
         in_step = all(not each.operands and each.detail.layout == store.access.layout for each in loads)
         return in_step and not store.combine and store.shift is None
 
 
-def turning_points(position: Layout, edges: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-    """Yield the axis and the index at each place where a "join" moves on to another of its parts."""
+def breakpoints(position: Layout, edges: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """Yield the axis and the index at each place where a "piecewise" moves on to another of its parts."""
     for axis, (size, stride) in enumerate(zip(*position[:2], strict=True)):
         for edge in edges if stride else ():
             ahead = edge - position.offset
@@ -144,7 +145,7 @@ def turning_points(position: Layout, edges: tuple[int, ...]) -> Iterator[tuple[i
 
 
 @dataclass
-class Product:
+class MatmulStep:
     """A matrix product. All three layouts have the same leading axes, and the result's rows are contiguous.
 
     With `left`, that is the left operand's layout within the first operand, apart from two tables of offsets, which
@@ -170,7 +171,7 @@ class Product:
 
 
 @dataclass
-class Substitution:
+class TriangularStep:
     """Solves for small stacks of right sides, the first read, with lower triangles, the second.
 
     With no triangles, it gives the upper Cholesky factors in the upper triangles of the result. Where a matrix is
@@ -199,7 +200,7 @@ class LibraryCall:
         return [operand for operand in self.operands if type(operand) is Access]
 
 
-Step = Kernel | Product | Substitution | LibraryCall
+Step = Kernel | MatmulStep | TriangularStep | LibraryCall
 
 
 def copy_kernel(source: Access, target: Access) -> Kernel:

@@ -2,8 +2,8 @@
 
 from tensorlite.distributed.collectives import all_gather, all_reduce, barrier, broadcast
 from tensorlite.distributed.job import local_rank, rank, size
-from tensorlite.distributed.messages import recv, send
 from tensorlite.distributed.optimizer import DistributedOptimizer
+from tensorlite.distributed.point_to_point import recv, send
 
 __all__ = [
     "DistributedOptimizer",

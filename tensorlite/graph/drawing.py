@@ -14,8 +14,8 @@ from tensorlite.core.device import Device
 from tensorlite.core.errors import describe
 from tensorlite.core.files import replacing
 from tensorlite.core.program import Instruction, Var
-from tensorlite.graph.blueprint import Blueprint
 from tensorlite.graph.listing import printable, scope_of
+from tensorlite.graph.named_program import NamedProgram
 from tensorlite.graph.placement import devices_of, stages
 from tensorlite.primitives.shapes import transfer
 
@@ -33,17 +33,17 @@ _TRAINING = (("gradients",), ("update",))
 Scope = tuple[str, ...]
 
 
-def draw(blueprint: Blueprint, path: str | os.PathLike[str], depth: int | None) -> None:
+def draw(named: NamedProgram, path: str | os.PathLike[str], depth: int | None) -> None:
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in FORMATS:
         raise ValueError(f"a picture's name ends in .{', .'.join(FORMATS)}, and {os.fspath(path)!r} does not")
-    content = picture(blueprint, kind, depth)
+    content = picture(named, kind, depth)
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
-def picture(blueprint: Blueprint, kind: str, depth: int | None = None) -> bytes:
-    source = "\n".join(_Diagram(blueprint, depth).lines())
+def picture(named: NamedProgram, kind: str, depth: int | None = None) -> bytes:
+    source = "\n".join(_Diagram(named, depth).lines())
     if kind == "dot":
         return source.encode()
     try:
@@ -90,22 +90,22 @@ def _boxes(instructions: Sequence[Instruction], depth: int | None) -> list[Any]:
 class _Diagram:
     """The boxes by the scope that frames them, and the arrows between them."""
 
-    def __init__(self, blueprint: Blueprint, depth: int | None) -> None:
-        program = blueprint.program
+    def __init__(self, named: NamedProgram, depth: int | None) -> None:
+        program = named.program
         self.colours = dict(zip(sorted(devices_of(program), key=str), cycle(_COLOURS)))
         self.frames: dict[Scope, list[str]] = defaultdict(list)
         self.arrows: dict[tuple[int, int], None] = {}
         self._numbers: dict[Any, int] = {}
-        self._held = dict(zip(program.inputs, blueprint.inputs, strict=True))
+        self._held = dict(zip(program.inputs, named.inputs, strict=True))
         self._held.update({var: "constant" for var in program.constants if var.ndim})
         self._makers = {
             var: self._box(var, (), [name, describe(var)], var.device, "shape=ellipse")
-            for name, var in blueprint.arguments.items()
+            for name, var in named.arguments.items()
         }
         self._add_operations([each for run in stages(program) for each in run], depth)
-        for name, var in zip(blueprint.outputs, program.outputs, strict=True):
-            is_merged = len(blueprint.state) > 3 and name.removeprefix("next.") in blueprint.state
-            label = ["next state", f"{len(blueprint.state)} arrays"] if is_merged else [name, describe(var)]
+        for name, var in zip(named.outputs, program.outputs, strict=True):
+            is_merged = len(named.state) > 3 and name.removeprefix("next.") in named.state
+            label = ["next state", f"{len(named.state)} arrays"] if is_merged else [name, describe(var)]
             end = self._box(None if is_merged else name, (), label, var.device, "shape=ellipse peripheries=2")
             self._connect(var, end, ())
 

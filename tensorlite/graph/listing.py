@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorlite.core.errors import describe
 from tensorlite.core.program import Instruction, Program, Var
-from tensorlite.graph.blueprint import Blueprint
+from tensorlite.graph.named_program import NamedProgram
 from tensorlite.graph.placement import devices_of, stages
 from tensorlite.primitives.shapes import transfer
 
@@ -26,22 +26,22 @@ def printable(name: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
 
 
-def listing(blueprint: Blueprint) -> str:
+def listing(named: NamedProgram) -> str:
     """Return a line for each input, weight and operation, under the headings of scopes and devices."""
-    program = blueprint.program
-    names = {var: printable(name) for var, name in zip(program.inputs, blueprint.inputs, strict=True)}
+    program = named.program
+    names = {var: printable(name) for var, name in zip(program.inputs, named.inputs, strict=True)}
     writer = _Writer(names, several=len(devices_of(program)) > 1)
-    arguments = ", ".join(map(writer.declare, blueprint.arguments.values()))
-    held = {var: name for name, var in zip(blueprint.inputs, program.inputs, strict=True) if name in blueprint.weights}
+    arguments = ", ".join(map(writer.declare, named.arguments.values()))
+    held = {var: name for name, var in zip(named.inputs, program.inputs, strict=True) if name in named.weights}
     read = [x for each in program.instructions for x in each.operands if type(x) is Var and x in held]
     lines = [
-        f"  {'state' if held[var] in blueprint.state else 'weight'} {writer.declare(var)}"
+        f"  {'state' if held[var] in named.state else 'weight'} {writer.declare(var)}"
         for var in dict.fromkeys([*read, *held])
     ]
     lines += writer.lines(program, 1)
-    results = zip(blueprint.outputs, program.outputs, strict=True)
+    results = zip(named.outputs, program.outputs, strict=True)
     returned = ", ".join(f"{printable(name)}={names[var]}" for name, var in results)
-    return "\n".join([f"{printable(blueprint.title)}({arguments}):", *lines, f"  return {returned}"])
+    return "\n".join([f"{printable(named.title)}({arguments}):", *lines, f"  return {returned}"])
 
 
 class _Writer:

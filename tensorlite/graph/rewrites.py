@@ -54,7 +54,7 @@ def decompose(program: Program, choose: Callable[[Instruction], Any] = lambda in
     return record(lambda *inputs: replay(program, inputs, step), program.inputs)
 
 
-def merge_repeats(program: Program) -> Program:
+def merge_common_subexpressions(program: Program) -> Program:
     """Compute each distinct expression once. The result no longer tells where gradients stop."""
     first: dict[Any, Any] = {}
     twin: dict[Var, Var] = {}

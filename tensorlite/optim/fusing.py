@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorlite.core.device import Executable
 from tensorlite.core.value import Spec, Value
-from tensorlite.graph.formulas import inputs_like, signature
+from tensorlite.graph.eager_fusion import inputs_like, signature
 from tensorlite.handle.journal import Journal
 from tensorlite.handle.memory import View, drop_views, is_exclusive, root_of, value_of
 from tensorlite.handle.tensor import Tensor, wrap_array

@@ -13,7 +13,7 @@ from tensorlite.core.modes import current, using
 from tensorlite.core.program import Var
 from tensorlite.core.sizes import Size, names_in
 from tensorlite.core.value import Spec, Value
-from tensorlite.graph.blueprint import unique
+from tensorlite.graph.named_program import unique
 from tensorlite.handle.memory import Handle, drop_views, is_leaf, root_of, value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.ops.creation import as_shape

@@ -18,8 +18,8 @@ from tensorlite.core.nests import flatten, map_leaves
 from tensorlite.core.program import Var
 from tensorlite.core.sizes import Size, names_in, same, substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value, layout_of
-from tensorlite.graph.blueprint import Blueprint
 from tensorlite.graph.listing import listing
+from tensorlite.graph.named_program import NamedProgram
 from tensorlite.graph.placement import devices_of, split
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.gradients import get_grad
@@ -83,7 +83,9 @@ class Graph:
         self._outputs: Any = None
         self._runners: dict[Any, tuple[Recording, Callable[[list[Value]], Sequence[Value]]]] = {}
 
-    def _fill(self, signature: Signature, recording: Recording, blueprint: Blueprint, weights: dict[str, Any]) -> None:
+    def _fill(
+        self, signature: Signature, recording: Recording, blueprint: NamedProgram, weights: dict[str, Any]
+    ) -> None:
         signature.inputs = dict.fromkeys(signature.inputs)
         self._signature, self._recording, self._blueprint, self._weights = signature, recording, blueprint, weights
 
@@ -129,7 +131,7 @@ class Graph:
             )
         return self._recording
 
-    def _named(self) -> Blueprint:
+    def _named(self) -> NamedProgram:
         inputs = self._finished().program.inputs
         for name, var in zip(self._blueprint.inputs, inputs, strict=True):
             if name in self._weights:

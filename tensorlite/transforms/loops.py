@@ -16,7 +16,7 @@ from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.program import Program, Var
 from tensorlite.core.sizes import names_in, substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value
-from tensorlite.graph.keys import key_of
+from tensorlite.graph.cache_key import key_of
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import can_fail, prune, record, specialize
 from tensorlite.primitives.programs import by_operand, present

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.nests import Opener, Structure, flatten
-from tensorlite.graph.blueprint import unique
+from tensorlite.graph.named_program import unique
 from tensorlite.handle.memory import root_of, value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.random import STATE

@@ -15,7 +15,7 @@ from tensorlite.core.modes import current
 from tensorlite.core.program import Origin, Program, Var
 from tensorlite.core.sizes import Size
 from tensorlite.core.value import Spec, Value
-from tensorlite.graph.blueprint import Blueprint, Recurrence, unique
+from tensorlite.graph.named_program import NamedProgram, Recurrence, unique
 from tensorlite.graph.placement import Placer
 from tensorlite.graph.rewrites import prune
 from tensorlite.handle.convert import as_value
@@ -74,7 +74,7 @@ class Sketch(Tracer):
 
     def conclude(
         self, result: Any, owners: Iterable[Any], variables: Mapping[str, Any]
-    ) -> tuple[Recording, Blueprint, dict[str, Handle]]:
+    ) -> tuple[Recording, NamedProgram, dict[str, Handle]]:
         """Return the graph that gives `result`, and its weights, which `owners` and `variables` help to name.
 
         Every Tensor is then as it was before.
@@ -126,7 +126,7 @@ class Sketch(Tracer):
 
     def _named(
         self, recording: Recording, returned: list[tuple[str, Value]], labels: Mapping[int, str]
-    ) -> tuple[Blueprint, dict[str, Handle]]:
+    ) -> tuple[NamedProgram, dict[str, Handle]]:
         names = dict(zip(map(id, self.arguments), self.argument_names, strict=True))
         taken = {*self.argument_names, *(name for name, _ in returned)}
         gradients = {id(access.before): owner for owner, access in self.grads_touched()}
@@ -155,7 +155,7 @@ class Sketch(Tracer):
         program = Program(recording.program.inputs, whole.constants, whole.instructions, whole.outputs)
         changed = [names[id(each)] for each in written if names[id(each)] in weights]
         ordered = [names[id(each)] for each in inputs]
-        return Blueprint(self.title, program, ordered, list(outputs), {}, changed, self.recurrences), weights
+        return NamedProgram(self.title, program, ordered, list(outputs), {}, changed, self.recurrences), weights
 
 
 def _differentiable(program: Program) -> set[Var]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tensorlite as tl
 from tensorlite.compiler.schedule import schedule
-from tensorlite.compiler.steps import Kernel, Product
+from tensorlite.compiler.steps import Kernel, MatmulStep
 from tensorlite.devices.cpu.scalars import supports
 from tests.rig.oracles import assert_same, compiled_call
 
@@ -45,7 +45,7 @@ def test_differences_of_all_pairs_are_never_stored():
 
 def test_a_bias_and_an_activation_follow_their_product():
     (product,) = steps_of(lambda x, w, b: tl.tanh(x @ w + b), (4, 8, 32), (32, 48), (48,))
-    assert isinstance(product, Product)
+    assert isinstance(product, MatmulStep)
     assert large_arrays_written([product], 1) == 1
 
 
@@ -131,7 +131,7 @@ def test_the_weight_gradients_of_unrolled_steps_are_one_product():
             h = tl.tanh(h @ w.T)
         return h.sum()
 
-    products = [step for step in steps_of(tl.grad(loss), (40, 40), (8, 40)) if isinstance(step, Product)]
+    products = [step for step in steps_of(tl.grad(loss), (40, 40), (8, 40)) if isinstance(step, MatmulStep)]
     assert [step.operands[0].layout.shape for step in products].count((40, 48)) == 1
     rng = np.random.default_rng(0)
     w, h = rng.normal(size=(43, 43)) / 6, rng.normal(size=(9, 43))

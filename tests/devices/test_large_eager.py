@@ -8,7 +8,7 @@ import scipy.special
 
 import tensorlite as tl
 from tensorlite.devices.cpu import llvm
-from tensorlite.graph import formulas
+from tensorlite.graph import eager_fusion
 from tests.rig.oracles import assert_same
 
 F = tl.nn.functional
@@ -38,7 +38,7 @@ def test_native_kernels_give_the_values_and_gradients_of_numpys(name, monkeypatc
     loads = []
     monkeypatch.setattr(llvm, "load_steps", lambda steps, load=llvm.load_steps: loads.append(steps) or load(steps))
     native = both(*arrays)
-    monkeypatch.setattr("tensorlite.graph.formulas.fused", lambda *arguments: None)
+    monkeypatch.setattr("tensorlite.graph.eager_fusion.fused", lambda *arguments: None)
     assert loads
     assert_same(native, both(*arrays), 2000)
 
@@ -61,8 +61,10 @@ def test_a_native_result_is_laid_out_and_warns_as_numpys():
 
 def test_once_shapes_keep_changing_only_those_that_recur_are_planned(monkeypatch):
     plans = []
-    monkeypatch.setattr(formulas, "_shapes_seen", itertools.count(formulas.FREE_PLANS - 1))
-    monkeypatch.setattr(formulas, "_build", lambda *key, build=formulas._build: plans.append(key) or build(*key))
+    monkeypatch.setattr(eager_fusion, "_shapes_seen", itertools.count(eager_fusion.FREE_PLANS - 1))
+    monkeypatch.setattr(
+        eager_fusion, "_build", lambda *key, build=eager_fusion._build: plans.append(key) or build(*key)
+    )
     for size in [20_001, 20_002, 20_003, *[20_004] * 30]:
         assert_same(F.sigmoid(tl.zeros(size)), np.full(size, 0.5))
     assert [kinds[0][0] for _, _, kinds, _ in plans] == [(20_001,), (20_004,)]

@@ -17,7 +17,7 @@ import tensorlite as tl
 from tensorlite import distributed as dist
 from tensorlite.core.device import Device
 from tensorlite.devices.cpu.runtime import thread_count
-from tensorlite.distributed import averaging, transport, writing
+from tensorlite.distributed import averaging, shared_files, transport
 from tensorlite.distributed.job import job
 from tensorlite.primitives.kernels import array_kernels
 
@@ -466,11 +466,14 @@ def every_rank_gets_as_many_batches():
 
 @check(2)
 def rank_0_writes_what_all_save_and_no_other_file_is_lost():
-    writing.PATIENCE_S = 600  # The machine may be busy.
+    shared_files.PATIENCE_S = 600  # The machine may be busy.
     for _ in range(2):
         tl.save({"rank": RANK}, FOLDER / "all")
         assert tl.load(FOLDER / "all") == {"rank": 0}
-    with mock.patch.object(job(), "is_beside_rank_0", False), mock.patch.object(writing, "_stamp", lambda _: [RANK]):
+    with (
+        mock.patch.object(job(), "is_beside_rank_0", False),
+        mock.patch.object(shared_files, "_stamp", lambda _: [RANK]),
+    ):
         tl.save(FOLDER / "local", [RANK])
     dist.barrier()
     assert tl.load(FOLDER / "local.npy") == 1  # A rank that cannot see the file of rank 0 writes its own.
@@ -480,7 +483,7 @@ def rank_0_writes_what_all_save_and_no_other_file_is_lost():
     assert len(list((FOLDER / "log").iterdir())) == 1
     dist.barrier()
 
-    writing.PATIENCE_S = 0.05
+    shared_files.PATIENCE_S = 0.05
     tl.save(RANK, FOLDER / f"own{RANK}")
     writer.add_scalar(f"own{RANK}", RANK)
     if RANK == 0:

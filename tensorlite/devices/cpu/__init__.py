@@ -11,7 +11,7 @@ from tensorlite.core.device import Device, Executable, Kernel
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Program
 from tensorlite.core.watching import watching
-from tensorlite.devices.cpu import heavy
+from tensorlite.devices.cpu import eager
 from tensorlite.primitives.kernels import array_kernels
 
 # The C library keeps freed memory for reuse only up to the size of the largest block that it has seen freed. Without
@@ -31,10 +31,10 @@ class CPU(Device):
         super().__init__("cpu", {**array_kernels(np, np.asarray), "broadcast": _broadcast}, np)
 
     def register(self, primitive: Primitive, kernel: Kernel) -> None:
-        super().register(primitive, heavy.with_native_path(self, primitive, kernel))
+        super().register(primitive, eager.with_native_path(self, primitive, kernel))
 
     def shortcut(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        return None if watching() else heavy.on_the_tape(self, primitive, operands, params)
+        return None if watching() else eager.on_the_tape(self, primitive, operands, params)
 
     def from_host(self, array: np.ndarray) -> Any:
         return array

@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler import memory
-from tensorlite.compiler.listing import listing
+from tensorlite.compiler import allocation
+from tensorlite.compiler.reporting import listing, timed
 from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall
-from tensorlite.compiler.timing import timed
 from tensorlite.core.device import Device
 from tensorlite.core.lazy import lazy
 from tensorlite.core.program import Program
 from tensorlite.core.watching import Watcher, unwatched, watching
 from tensorlite.devices.cpu import llvm, scalars
-from tensorlite.devices.cpu.functions import Call, loop_call, step_calls
-from tensorlite.devices.cpu.loops import arrange
+from tensorlite.devices.cpu.codegen import Call, loop_call, step_calls
+from tensorlite.devices.cpu.loop_schedule import arrange
+from tensorlite.devices.cpu.matmul_schedule import pack_shared
 from tensorlite.devices.cpu.runtime import runtime
-from tensorlite.devices.cpu.tiling import pack_shared
 
 Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""
@@ -60,8 +59,8 @@ class NativeProgram:
     def __init__(self, steps: list[Any], array_count: int, device: Device, general: bool) -> None:
         self.device = device
         self.steps = steps
-        self.arena_bytes = memory.plan(steps, reserved=memory.ALIGNMENT)  # The first byte reports failure.
-        self.borrows = general and self.arena_bytes > memory.ALIGNMENT
+        self.arena_bytes = allocation.plan(steps, reserved=allocation.ALIGNMENT)  # The first byte reports failure.
+        self.borrows = general and self.arena_bytes > allocation.ALIGNMENT
         self.array_count = array_count + self.borrows
         buffers = dict.fromkeys(access.buffer for step in self.steps for access in step.reads)
         constants = [buffer for buffer in buffers if buffer.constant is not None]
@@ -158,8 +157,8 @@ class NativeProgram:
 
         `apart` gives each step a stage of its own, and `whole` stands for all the steps.
         """
-        block = np.zeros((1 if self.borrows else self.arena_bytes) + memory.ALIGNMENT, np.uint8)
-        arena = block[-block.ctypes.data % memory.ALIGNMENT :]
+        block = np.zeros((1 if self.borrows else self.arena_bytes) + allocation.ALIGNMENT, np.uint8)
+        arena = block[-block.ctypes.data % allocation.ALIGNMENT :]
         constants = [buffer.constant.ctypes.data for buffer in self.constants]
         bases = np.array([arena.ctypes.data, *[0] * self.array_count, *constants], np.uint64)
         stages: list[Stage] = []

@@ -43,9 +43,9 @@ def _count() -> int:
 def require() -> list[Device]:
     """Return the GPUs, or raise an error that says how to get one."""
     count = _count()
-    from tensorlite.devices.cuda.gpu import GPU, OneOfSeveral
+    from tensorlite.devices.cuda.gpu import GPU, SwitchingGPU
 
-    return [(GPU if count == 1 else OneOfSeveral)(number) for number in range(count)]
+    return [(GPU if count == 1 else SwitchingGPU)(number) for number in range(count)]
 
 
 def devices() -> list[Device]:

@@ -11,17 +11,16 @@ from typing import Any
 import cupy
 import numpy as np
 
-from tensorlite.compiler import memory
-from tensorlite.compiler.listing import listing
+from tensorlite.compiler import allocation
+from tensorlite.compiler.reporting import listing, timed
 from tensorlite.compiler.steps import Access, LibraryCall
-from tensorlite.compiler.timing import timed
 from tensorlite.core.program import Program
 from tensorlite.core.watching import watching
-from tensorlite.devices.cuda import source
+from tensorlite.devices.cuda import codegen
+from tensorlite.devices.cuda.cublas import Gemm, GemmRunner
 from tensorlite.devices.cuda.gpu import GPU
 from tensorlite.devices.cuda.launches import Launch
-from tensorlite.devices.cuda.planning import steps_of
-from tensorlite.devices.cuda.products import Gemm, Multiplication
+from tensorlite.devices.cuda.schedule import steps_of
 
 _RESTLESS = 16
 """An array that moves twice within this many calls is given a place that stays."""
@@ -33,31 +32,31 @@ def _steps(program: Program, state: Mapping[int, int | None], device: GPU) -> li
         return steps_of(program, state, device.number)
 
 
-def whole_program(program: Program, state: Mapping[int, int | None], device: GPU) -> Replayed:
-    return Replayed(_steps(program, state, device), len(program.inputs), device)
+def whole_program(program: Program, state: Mapping[int, int | None], device: GPU) -> GraphProgram:
+    return GraphProgram(_steps(program, state, device), len(program.inputs), device)
 
 
-def small_program(program: Program, state: Mapping[int, int | None], device: GPU) -> Direct | None:
+def small_program(program: Program, state: Mapping[int, int | None], device: GPU) -> StreamProgram | None:
     steps = _steps(program, state, device)
-    return None if any(type(step) is LibraryCall for step in steps) else Direct(steps, device, general=True)
+    return None if any(type(step) is LibraryCall for step in steps) else StreamProgram(steps, device, general=True)
 
 
 @lru_cache(maxsize=1024)
 def _compiled(functions: tuple[str, ...], number: int) -> dict[str, Any]:
-    module = cupy.RawModule(code=source.module(functions), options=source.OPTIONS)
+    module = cupy.RawModule(code=codegen.module(functions), options=codegen.OPTIONS)
     return {text: module.get_function(f"k{at}") for at, text in enumerate(functions)}
 
 
 class _Launcher:
-    def __init__(self, function: source.Function, kernel: Any) -> None:
+    def __init__(self, function: codegen.Function, kernel: Any) -> None:
         self.accesses, self._numbers = function.accesses, function.numbers
-        self._launch = partial(kernel, (function.blocks,), (source.BLOCK,))
+        self._launch = partial(kernel, (function.blocks,), (codegen.BLOCK,))
 
     def __call__(self, addresses: Sequence[int], failed: int) -> None:
         self._launch((*map(np.uint64, (failed, *addresses)), *self._numbers))
 
 
-class Direct:
+class StreamProgram:
     """Launches its steps one by one, on an arena that each call takes from the pool.
 
     A failed check sets a flag on the GPU, and the steps after it then store nothing into the call's arrays. The
@@ -66,7 +65,7 @@ class Direct:
 
     def __init__(self, steps: list[Any], device: GPU, general: bool) -> None:
         self.steps, self.device = steps, device
-        self.arena_bytes = memory.plan(steps, reserved=memory.ALIGNMENT)
+        self.arena_bytes = allocation.plan(steps, reserved=allocation.ALIGNMENT)
         buffers = dict.fromkeys(access.buffer for step in steps for access in step.reads)
         self._constants = {x: device.from_host(x.constant) for x in buffers if x.constant is not None}
         self._failed = cupy.zeros((), np.int32)
@@ -75,11 +74,11 @@ class Direct:
         functions, checked = {}, False
         for position, step in enumerate(steps):
             if isinstance(step, Launch):
-                functions[position] = source.Function(step, general, checked)
+                functions[position] = codegen.Function(step, general, checked)
                 checked |= step.fallible
         texts = tuple(dict.fromkeys(function.text for function in functions.values()))
         kernels = _compiled(texts, device.number) if texts else {}
-        self._runners = [Multiplication(step, device.number) if type(step) is Gemm else step for step in steps]
+        self._runners = [GemmRunner(step, device.number) if type(step) is Gemm else step for step in steps]
         for position, function in functions.items():
             self._runners[position] = _Launcher(function, kernels[function.text])
         runs = itertools.groupby(range(len(steps)), lambda at: at if type(steps[at]) is LibraryCall else None)
@@ -161,7 +160,7 @@ def _copy(target: int, origin: int, size: int) -> None:
     runtime.memcpyAsync(target, origin, size, runtime.memcpyDeviceToDevice, cupy.cuda.get_current_stream().ptr)
 
 
-class Replayed(Direct):
+class GraphProgram(StreamProgram):
     """Keeps its arena, and from its second run on launches each run of steps as one graph.
 
     A graph holds addresses. Parameters and optimizer state stay where they are, and are used there. Batches and

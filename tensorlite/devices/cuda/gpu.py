@@ -13,7 +13,7 @@ from tensorlite.core.device import Device, Executable, Kernel
 from tensorlite.core.layout import Layout
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Program
-from tensorlite.devices.cuda.registry import Registry
+from tensorlite.devices.cuda.kernels import Registry
 from tensorlite.primitives.shapes import inverse
 
 _DLPACK_CUDA = 2
@@ -100,7 +100,7 @@ class GPU(Device):
         return small_program(program, state, self)
 
 
-class OneOfSeveral(GPU):
+class SwitchingGPU(GPU):
     """CuPy computes on the current GPU, wherever the operands are. So each way into this one makes it current."""
 
     def use(self) -> None:

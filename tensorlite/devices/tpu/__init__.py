@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tensorlite.core.device import Device
-from tensorlite.devices.tpu.emulator import MADE, device
+from tensorlite.devices.tpu.emulator import DEVICES, device
 
 device()  # "tpu", which is "tpu:0".
 
 
 def devices() -> list[Device]:
-    return MADE
+    return DEVICES

@@ -8,8 +8,8 @@ from numbers import Real
 from typing import Any
 
 from tensorlite.devices.tpu.arithmetic import PASSES
-from tensorlite.devices.tpu.machine import Stream
-from tensorlite.devices.tpu.tiling import Flat, on_array
+from tensorlite.devices.tpu.tiling import MatmulShape, on_array
+from tensorlite.devices.tpu.timing import Stream
 
 MiB, GiB = 2**20, 2**30
 
@@ -96,7 +96,7 @@ class Chip:
         """Return the instructions for that product."""
         precision = self.native if precision is None else precision
         choose("precision", precision, tuple(PASSES))
-        return on_array(self, Flat(whole("m", m, 0), whole("k", k, 0), whole("n", n, 0)), precision).stream
+        return on_array(self, MatmulShape(whole("m", m, 0), whole("k", k, 0), whole("n", n, 0)), precision).stream
 
     def __str__(self) -> str:
         arrays = f"{self.units} x " * (self.units > 1) + f"{self.rows}x{self.cols} {self.dataflow}"

@@ -16,7 +16,7 @@ from tensorlite.devices.tpu.arithmetic import PASSES, Arithmetic
 from tensorlite.devices.tpu.chip import Chip
 from tensorlite.devices.tpu.kernels import PRODUCTS, parts_of
 from tensorlite.devices.tpu.layout import padded_size
-from tensorlite.devices.tpu.tiling import Flat, Work, on_array, on_host, on_vector_unit, spread
+from tensorlite.devices.tpu.tiling import MatmulShape, Work, mapped_axes, on_array, on_host, on_vector_unit
 from tensorlite.graph.rewrites import record
 from tensorlite.primitives.indexing import region
 
@@ -42,11 +42,11 @@ class Piece(NamedTuple):
     """The array that decides a vector unit's padding, or what it is that the chip cannot do."""
     fill: float = 1.0
     """The share of the unit's cells or lanes that hold no padding."""
-    product: Flat | None = None
+    product: MatmulShape | None = None
     passes: int = 0
 
 
-class Pricer:
+class CostModel:
     """Turns operations into pieces for one chip and one arithmetic."""
 
     def __init__(self, chip: Chip, arithmetic: Arithmetic) -> None:
@@ -76,7 +76,7 @@ class Pricer:
         if precision:
             product = _flatten(name, operands, results[0], params)
             work = on_array(self.chip, product, precision)
-            fill = math.prod(axis.fill for axis in spread(self.chip, product))
+            fill = math.prod(axis.fill for axis in mapped_axes(self.chip, product))
             return [Piece("matrix", work, "", fill, product, len(PASSES[precision]))]
         if name in ("assign", "accumulate"):  # In place, so that only the elements concerned count.
             results = [region(operands[0], operands[2:], params["path"])]
@@ -128,7 +128,7 @@ class Pricer:
         return [piece for each in program.instructions for piece in self.pieces(*each[:4])]
 
 
-def _flatten(name: str, operands: Any, out: Any, params: Any) -> Flat:
+def _flatten(name: str, operands: Any, out: Any, params: Any) -> MatmulShape:
     """Return a product in two dimensions. Free axes join M and N, contracted ones K, and shared ones repeat it."""
     x, y = operands
     if name == "matmul":
@@ -137,10 +137,10 @@ def _flatten(name: str, operands: Any, out: Any, params: Any) -> Flat:
             m, n, batch = (
                 (m * left, n, batch) if right == 1 else (m, n * right, batch) if left == 1 else (m, n, batch * left)
             )
-        return Flat(m, k, n, batch)
+        return MatmulShape(m, k, n, batch)
     groups, taps = params["groups"], math.prod(params["window"].size)
     images = out if name == "convolve_images" else x if name == "convolve_transposed" else y
     positions = images.shape[0] * math.prod(images.shape[2:])
     if name == "correlate_images":
-        return Flat(x.shape[1] // groups * taps, positions, y.shape[1] // groups, groups, 1, x.size)
-    return Flat(positions, x.shape[1] // groups, out.shape[1] // groups, groups, taps, x.size)
+        return MatmulShape(x.shape[1] // groups * taps, positions, y.shape[1] // groups, groups, 1, x.size)
+    return MatmulShape(positions, x.shape[1] // groups, out.shape[1] // groups, groups, taps, x.size)

@@ -18,14 +18,14 @@ from tensorlite.core.value import Spec
 from tensorlite.core.watching import CONTAINERS, Event, watching
 from tensorlite.devices.tpu.arithmetic import PASSES, Arithmetic
 from tensorlite.devices.tpu.chip import V3, Chip, choose, rate
-from tensorlite.devices.tpu.costs import Pricer
+from tensorlite.devices.tpu.costs import CostModel
 from tensorlite.devices.tpu.executable import TPUProgram
 from tensorlite.devices.tpu.kernels import ATTENTION, PRODUCTS, error_against_float32, parts_of
 from tensorlite.devices.tpu.layout import padded_bytes
 from tensorlite.devices.tpu.report import Cost
 from tensorlite.primitives.kernels import array_kernels
 
-MADE: list[Device] = []
+DEVICES: list[Device] = []
 _making = threading.Lock()
 
 _ENLARGING = frozenset({"full", "iota", "uniform", "copy", *PRODUCTS})
@@ -55,7 +55,7 @@ def device(chip: Chip = V3, precision: str = "float32", *, activation_range: flo
     """
     arithmetic = checked_arithmetic(chip, precision, activation_range)
     with _making:
-        MADE.append(made := TPU(f"tpu:{len(MADE)}", chip, arithmetic))
+        DEVICES.append(made := TPU(f"tpu:{len(DEVICES)}", chip, arithmetic))
     return made
 
 
@@ -65,7 +65,7 @@ class TPU(Device):
     def __init__(self, name: str, chip: Chip, arithmetic: Arithmetic) -> None:
         self._chip = chip
         self._arithmetic = arithmetic
-        self._pricer = Pricer(chip, arithmetic)
+        self._cost_model = CostModel(chip, arithmetic)
         self._memory = Ledger()
         super().__init__(name, array_kernels(np, self.to_host), np)
 
@@ -134,7 +134,7 @@ class TPU(Device):
 
         def account(event: Event, result: Any) -> None:
             watcher.hold(event, [result] * (name == "from_host"))
-            event.cost = Cost(self._chip, self._pricer.crossing(array, name == "from_host"))
+            event.cost = Cost(self._chip, self._cost_model.crossing(array, name == "from_host"))
 
         return watcher.measure(name, self, [array], partial(np.array, array), account)
 
@@ -142,7 +142,7 @@ class TPU(Device):
         return padded_bytes(array.shape, array.dtype)
 
     def account(self, event: Event, primitive: Primitive, operands: Any, params: Any, results: Any) -> Cost:
-        pieces = self._pricer.pieces(primitive, operands, params, results)
+        pieces = self._cost_model.pieces(primitive, operands, params, results)
         on_array = any(piece.unit == "matrix" for piece in pieces)
         error = error_against_float32(primitive, operands, params, results) if on_array else None
         return Cost(self._chip, pieces, error, *map(int, event.notes.get("int8", ())))

@@ -13,11 +13,11 @@ from tensorlite.core.modes import using
 from tensorlite.core.program import Program
 from tensorlite.core.value import Value
 from tensorlite.graph.replay import replay
-from tensorlite.graph.rewrites import merge_repeats, prune
+from tensorlite.graph.rewrites import merge_common_subexpressions, prune
 
 
 def optimised(program: Program) -> Program:
-    return prune(merge_repeats(program))
+    return prune(merge_common_subexpressions(program))
 
 
 class TPUProgram:

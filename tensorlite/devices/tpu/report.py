@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from tensorlite.devices.tpu.chip import Chip
 from tensorlite.devices.tpu.costs import Piece
-from tensorlite.devices.tpu.machine import CAUSES, COMPUTE, MEMORY_STALL, VECTOR, WEIGHT_LOAD, Stream
-from tensorlite.devices.tpu.tiling import AXES, spread
+from tensorlite.devices.tpu.tiling import AXES, mapped_axes
+from tensorlite.devices.tpu.timing import CAUSES, COMPUTE, MEMORY_STALL, VECTOR, WEIGHT_LOAD, Stream
 
 _NUMBERS = "no one two three four five six seven eight nine".split()
 _ENOUGH = 0.8  # A tile that is this full gets no advice.
@@ -145,7 +145,7 @@ def _waste(chip: Chip, piece: Piece) -> Iterator[tuple[str, float]]:
     elif piece.unit == "vector" and waiting > cycles / 2:
         yield "the arrays do not fit in the unified buffer, so the vector unit waits for memory", waiting
     elif piece.product and cycles:
-        for axis in spread(chip, piece.product):
+        for axis in mapped_axes(chip, piece.product):
             if axis.fill < _ENOUGH:
                 count = f"{_NUMBERS[axis.tiles] if axis.tiles < 10 else axis.tiles} tile{'s' * (axis.tiles > 1)}"
                 text = (

@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorlite.devices.tpu.arithmetic import PASSES, in_accumulators, quantise, split
 from tensorlite.devices.tpu.chip import Chip, choose
-from tensorlite.devices.tpu.frames import Frame, animation
 from tensorlite.devices.tpu.layout import tiles
+from tensorlite.devices.tpu.visualization import Frame, animation
 
 # What moves from left to right: a number, its tile (from 1), a flag, and where in the result its sums belong.
 _VALUE, _TILE, _FLAG, _ROW, _COLUMN = range(5)

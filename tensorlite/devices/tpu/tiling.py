@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tensorlite.core.ledger import in_units
 from tensorlite.devices.tpu.arithmetic import OPERAND_BYTES, PASSES
 from tensorlite.devices.tpu.layout import LANES, SUBLANES, tiles
-from tensorlite.devices.tpu.machine import Instruction, Repeat, Stream
+from tensorlite.devices.tpu.timing import Instruction, Repeat, Stream
 
 if TYPE_CHECKING:
     from tensorlite.devices.tpu.chip import Chip
@@ -18,7 +18,7 @@ AXES = {"ws": ("k", "n", "m"), "is": ("k", "m", "n"), "os": ("m", "n", "k")}
 """For each dataflow, the axis that lies along the array's rows, the one along its columns, and the one that streams."""
 
 
-class Flat(NamedTuple):
+class MatmulShape(NamedTuple):
     """`[m, k] @ [k, n]`, repeated `batch` times. A convolution adds up such a product for each of its `taps`."""
 
     m: int
@@ -34,7 +34,7 @@ class Flat(NamedTuple):
         return self.batch * self.taps * self.m * self.k * self.n
 
 
-class Spread(NamedTuple):
+class MappedAxis(NamedTuple):
     """An axis of a product, laid along a side of the array."""
 
     name: str
@@ -50,10 +50,10 @@ class Spread(NamedTuple):
         return self.size / (self.tiles * self.side) if self.size else 1.0
 
 
-def spread(chip: Chip, product: Flat) -> tuple[Spread, Spread]:
+def mapped_axes(chip: Chip, product: MatmulShape) -> tuple[MappedAxis, MappedAxis]:
     """Return the axes that lie along the array's rows and along its columns."""
     down, across, _ = AXES[chip.dataflow]
-    return Spread(down.upper(), getattr(product, down), chip.rows), Spread(
+    return MappedAxis(down.upper(), getattr(product, down), chip.rows), MappedAxis(
         across.upper(), getattr(product, across), chip.cols
     )
 
@@ -81,7 +81,7 @@ def _even_parts(total: int, most: int) -> list[tuple[int, int]]:
 
 
 @lru_cache(maxsize=1024)
-def on_array(chip: Chip, product: Flat, precision: str) -> Work:
+def on_array(chip: Chip, product: MatmulShape, precision: str) -> Work:
     """Tile a product. The right operand comes from memory, and the left one from the unified buffer if it fits.
 
     A strip is the tiles whose products add up to the same results. Each unit takes a strip, and units that are
@@ -89,7 +89,7 @@ def on_array(chip: Chip, product: Flat, precision: str) -> Work:
     """
     if not product.macs:
         return Work(Stream(chip, []))
-    (down, across), length = spread(chip, product), getattr(product, AXES[chip.dataflow][2])
+    (down, across), length = mapped_axes(chip, product), getattr(product, AXES[chip.dataflow][2])
     in_cells = chip.dataflow == "os"
     strips = product.batch * across.tiles * (down.tiles if in_cells else 1)
     depth = 1 if in_cells else product.taps * down.tiles
@@ -121,7 +121,7 @@ def on_array(chip: Chip, product: Flat, precision: str) -> Work:
     return Work(Stream(chip, body), traffic)
 
 
-def _spill(chip: Chip, product: Flat, size: int) -> tuple[int, int]:
+def _spill(chip: Chip, product: MatmulShape, size: int) -> tuple[int, int]:
     """Return the bytes of activations to read from memory and of results to write there."""
     left = (product.left or product.batch * product.m * product.k) * size
     out = product.batch * product.m * product.n * size

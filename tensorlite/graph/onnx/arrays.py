@@ -11,7 +11,7 @@ import numpy as np
 from tensorlite.core.layout import spell_out
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, names_in, same
 from tensorlite.core.value import Spec
-from tensorlite.graph.onnx.builder import FLOAT32, INT64, RULES, UINT64, Lacking, Wire, rule, widened
+from tensorlite.graph.onnx.builder import FLOAT32, INT64, RULES, UINT64, Unsupported, Wire, rule, widened
 from tensorlite.primitives.shapes import subscript
 
 _END = 2**63 - 1
@@ -322,7 +322,7 @@ def _complain(xp: Any, faults: Wire, kind: type[Exception], message: str, for_ea
 @rule("det")
 def _det(xp: Any, a: Wire) -> Wire:
     if a.dtype != FLOAT32:
-        raise Lacking("onnxruntime has determinants in float32 alone")
+        raise Unsupported("onnxruntime has determinants in float32 alone")
     return xp.op("Det", a)
 
 

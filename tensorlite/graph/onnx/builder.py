@@ -31,11 +31,11 @@ What it returns is cast to the result's dtype. A pointwise rule gets Wires, in t
 COMPLEX_RULES: dict[str, Rule] = {}
 """The rules for where an operand or the result is complex."""
 
-LAYERS: dict[str, list[Rule]] = {}
+PATTERNS: dict[str, list[Rule]] = {}
 """By a primitive's name, rules that look back at how its operands were made, and may return one operator for it all."""
 
 
-class Lacking(Exception):
+class Unsupported(Exception):
     """ONNX has nothing for an operation."""
 
 
@@ -188,7 +188,7 @@ class Builder:
 
     def _length(self, name: str) -> Wire:
         if name not in self._axes:
-            raise Lacking(f"no input has an axis of the size {name}")
+            raise Unsupported(f"no input has an axis of the size {name}")
         return self._extent(*self._axes[name])
 
     def _extent(self, holder: str, axis: int) -> Wire:
@@ -254,7 +254,7 @@ class Builder:
             return self.constant(array)
         try:
             made = self._translate(primitive, operands, params, specs if primitive.multiple else [specs])
-        except Lacking:
+        except Unsupported:
             if array is None:
                 raise
             return self.constant(array)
@@ -279,11 +279,11 @@ class Builder:
             if primitive.name in COMPLEX_RULES:
                 return COMPLEX_RULES[primitive.name](self, *operands, **params)
             if primitive.decompose is None:
-                raise Lacking("ONNX has no operator for it on complex numbers")
+                raise Unsupported("ONNX has no operator for it on complex numbers")
             return primitive.decompose(self, *operands, **params)
         if not primitive.multiple and same(specs[0].size, 0):
             return self.op("Expand", self.wire(0, wide(specs[0].dtype)), specs[0].shape)
-        for layer in LAYERS.get(primitive.name, ()):
+        for layer in PATTERNS.get(primitive.name, ()):
             if (made := layer(self, *operands, **params)) is not None:
                 return made
         if primitive.name in RULES:
@@ -297,7 +297,7 @@ class Builder:
             if (made := RULES[primitive.name](self, *given, **params)) is not NotImplemented:
                 return made
         if primitive.decompose is None:
-            raise Lacking("ONNX has no operator for it")
+            raise Unsupported("ONNX has no operator for it")
         return primitive.decompose(self, *operands, **params)
 
     def run(self, program: Program, inputs: Sequence[Wire], wholes: Mapping[Var, Any] | None = None) -> list[Wire]:
@@ -313,7 +313,7 @@ class Builder:
             operands = [wires[x] if type(x) is Var else x for x in instruction.operands]
             try:
                 made = self.apply(primitive, *operands, **instruction.params)
-            except Lacking as error:
+            except Unsupported as error:
                 where = "{}:{}: ".format(*origin.line) if origin.line else ""
                 raise TraceError(f"{where}cannot export {primitive}: {error}") from None
             for var, wire in zip(instruction.results, made if primitive.multiple else [made], strict=True):

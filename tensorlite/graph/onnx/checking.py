@@ -17,7 +17,7 @@ from tensorlite.core.errors import TraceError, describe
 from tensorlite.core.program import Instruction, Program
 from tensorlite.core.sizes import names_in
 from tensorlite.core.value import Value
-from tensorlite.graph.blueprint import Blueprint
+from tensorlite.graph.named_program import NamedProgram
 from tensorlite.graph.placement import moved
 from tensorlite.graph.replay import replay, run
 from tensorlite.graph.rewrites import specialize
@@ -29,40 +29,40 @@ _TOLERANCE = {8: 1e-6, 4: 1e-4, 2: 2e-2}
 """By the bytes of the narrowest float in the program, the error allowed as a share of the largest result."""
 
 
-def check(onnxruntime: Any, path: Path, blueprint: Blueprint) -> None:
+def check(onnxruntime: Any, path: Path, named: NamedProgram) -> None:
     """Raise unless the model agrees with the program, at two sizes if it has named ones."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     session = _in_runtime(onnxruntime.InferenceSession, str(path), options, ["CPUExecutionProvider"])
-    program = moved(blueprint.program, device("cpu"))  # The model has the host's arithmetic, wherever it was placed.
+    program = moved(named.program, device("cpu"))  # The model has the host's arithmetic, wherever it was placed.
     dtypes = {var.dtype for each in program.instructions for var in each.results}
     widths = [dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes if is_inexact(dtype)]
     tolerance, rng = _TOLERANCE[min([8, *widths])], np.random.default_rng(0)
     trials, failure = 0, f"it holds for no size up to {_LENGTHS[-1]}"
     for sized in islice(_sized(program), 4):
         try:
-            arrays, expected = _trial(sized, blueprint, rng)
+            arrays, expected = _trial(sized, named, rng)
         except (ArithmeticError, LookupError, ValueError) as error:
             failure = str(error)
             continue
-        feeds = {name: as_outside(arrays[blueprint.inputs.index(name)]) for name in blueprint.arguments}
-        results = _in_runtime(session.run, blueprint.outputs, feeds)
+        feeds = {name: as_outside(arrays[named.inputs.index(name)]) for name in named.arguments}
+        results = _in_runtime(session.run, named.outputs, feeds)
         gaps = [_gap(*pair) for pair in zip(results, expected, strict=True)]
         allowed = [tolerance * _largest(array) * is_inexact(array.dtype) for array in expected]
         if any(gap > most for gap, most in zip(gaps, allowed, strict=True)):
             # Where rounding alone moves a result far, as it does Adam's step for a gradient of 0, allow for that.
             nudged = _run(sized, [_nudged(array, tolerance / 100, rng) for array in arrays])
-            for name, gap, most, *pair in zip(blueprint.outputs, gaps, allowed, nudged, expected, strict=True):
+            for name, gap, most, *pair in zip(named.outputs, gaps, allowed, nudged, expected, strict=True):
                 if gap > most + 16 * min(_gap(*pair), _largest(pair[1])):
                     shapes = ", ".join(map(describe, feeds.values()))
                     raise TraceError(
-                        f"the exported {blueprint.title} is not written: in onnxruntime its {name} differs from "
+                        f"the exported {named.title} is not written: in onnxruntime its {name} differs from "
                         f"eager execution by {gap:.3g}, for inputs of {shapes}"
                     )
         if (trials := trials + 1) == 2:
             break
     if not trials:
-        raise TraceError(f"found no input on which to check the exported {blueprint.title}: {failure}")
+        raise TraceError(f"found no input on which to check the exported {named.title}: {failure}")
 
 
 def _in_runtime(function: Any, *arguments: Any) -> Any:
@@ -89,14 +89,14 @@ def _sized(program: Program) -> Iterator[Program]:
                 break
 
 
-def _trial(program: Program, blueprint: Blueprint, rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
+def _trial(program: Program, named: NamedProgram, rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
     """Return inputs, and what the program gives for them."""
     found: Any = None
     needs_order = any(each.primitive.name in ("searchsorted", "interp") for each in program.instructions)
     for low, high, least, beyond in _RANGES:
         arrays = []
-        for name, var in zip(blueprint.inputs, program.inputs, strict=True):
-            if (value := blueprint.weights.get(name)) is not None:
+        for name, var in zip(named.inputs, program.inputs, strict=True):
+            if (value := named.weights.get(name)) is not None:
                 arrays.append(value.device.to_host(value.data))
                 continue
             bounds = (0, 2) if var.dtype.kind == "b" else (least, beyond)

@@ -21,7 +21,7 @@ from tensorlite.graph.onnx.builder import (
     INT64,
     RULES,
     UINT64,
-    Lacking,
+    Unsupported,
     Wire,
     rule,
     wide,
@@ -69,7 +69,7 @@ def _where(xp: Any, condition: Wire, x: Wire, y: Wire) -> Wire:
 @rule("bounded")
 def _bounded(xp: Any, x: Wire, low: Any, high: Any, what: str) -> Wire:
     if what == BRANCH and x.array is None:
-        raise Lacking("the function branches on a value that changes; use tl.where")
+        raise Unsupported("the function branches on a value that changes; use tl.where")
     xp.forbid((x < low) | (x > high), f"{what} is outside the range {low} to {high}")
     return x
 

@@ -17,8 +17,8 @@ from tensorlite.core.modes import using
 from tensorlite.core.program import Var
 from tensorlite.core.sizes import Size
 from tensorlite.core.value import Spec
-from tensorlite.graph.blueprint import Blueprint, Recurrence
-from tensorlite.graph.onnx import arrays, complexes, elementwise, layers  # noqa: F401 (they fill the tables)
+from tensorlite.graph.named_program import NamedProgram, Recurrence
+from tensorlite.graph.onnx import arrays, complex_numbers, elementwise, patterns  # noqa: F401 (they fill the tables)
 from tensorlite.graph.onnx.builder import Body, Builder, Node, Wire
 from tensorlite.graph.onnx.checking import as_outside, check
 
@@ -35,11 +35,11 @@ MOST_BYTES = 2**31 - 2**26
 _PAGE = 1 << 16  # A runtime can map weights that start at a multiple of this.
 
 
-def export(blueprint: Blueprint, path: str | os.PathLike[str]) -> None:
+def export(named: NamedProgram, path: str | os.PathLike[str]) -> None:
     with using(recorder=None, taping=False), np.errstate(all="ignore"):
-        body, weights = _translated(blueprint)
+        body, weights = _translated(named)
         model = onnx.helper.make_model(
-            _graph(body, blueprint.title),
+            _graph(body, named.title),
             ir_version=IR_VERSION,
             opset_imports=[onnx.helper.make_opsetid("", OPSET)],
             producer_name="tensorlite",
@@ -48,7 +48,7 @@ def export(blueprint: Blueprint, path: str | os.PathLike[str]) -> None:
             if sum(array.nbytes for array in weights.values()) + model.ByteSize() <= MOST_BYTES:
                 for name, array in weights.items():
                     _initializer(model, name, array).raw_data = array.tobytes()
-                _write_checked(model, draft, blueprint)
+                _write_checked(model, draft, named)
                 return
             beside = Path(f"{os.path.realpath(path)}.data")
             with replacing(beside) as data:
@@ -56,15 +56,15 @@ def export(blueprint: Blueprint, path: str | os.PathLike[str]) -> None:
                     locations = [_stored(model, name, array, file) for name, array in weights.items()]
                 for location in filter(None, locations):
                     location.value = data.name
-                _write_checked(model, draft, blueprint)
+                _write_checked(model, draft, named)
                 for location in filter(None, locations):
                     location.value = beside.name
                 draft.write_bytes(model.SerializeToString())
 
 
-def _write_checked(model: onnx.ModelProto, draft: Path, blueprint: Blueprint) -> None:
+def _write_checked(model: onnx.ModelProto, draft: Path, named: NamedProgram) -> None:
     draft.write_bytes(model.SerializeToString())
-    check(onnxruntime, draft, blueprint)
+    check(onnxruntime, draft, named)
 
 
 def _initializer(model: onnx.ModelProto, name: str, array: np.ndarray) -> Any:
@@ -85,15 +85,15 @@ def _stored(model: onnx.ModelProto, name: str, array: np.ndarray, file: IO[bytes
     return tensor.external_data.add(key="location")
 
 
-def _translated(blueprint: Blueprint) -> tuple[Body, dict[str, np.ndarray]]:
+def _translated(named: NamedProgram) -> tuple[Body, dict[str, np.ndarray]]:
     """Return the model's graph, and its initializers. Those of the state are the defaults of inputs."""
-    program, xp = blueprint.program, Builder([*blueprint.inputs, *blueprint.outputs])
+    program, xp = named.program, Builder([*named.inputs, *named.outputs])
     if not program.outputs:
-        raise TraceError(f"cannot export {blueprint.title}, which returns no array and changes none")
+        raise TraceError(f"cannot export {named.title}, which returns no array and changes none")
     wires, inputs = [], {}
-    for name, var in zip(blueprint.inputs, program.inputs, strict=True):
-        value = blueprint.weights.get(name)
-        if value is not None and name not in blueprint.state:
+    for name, var in zip(named.inputs, program.inputs, strict=True):
+        value = named.weights.get(name)
+        if value is not None and name not in named.state:
             wires.append(xp.constant(value.device.to_host(value.data), name))
             continue
         inputs[name] = _outside(var)
@@ -101,20 +101,20 @@ def _translated(blueprint: Blueprint) -> tuple[Body, dict[str, np.ndarray]]:
         wires.append(xp.make_complex(wire[..., 0], wire[..., 1]) if var.dtype.kind == "c" else wire.to(var.dtype))
         if value is not None:
             xp.arrays[name] = as_outside(value.device.to_host(value.data))
-    wholes = {var: partial(_whole, each, at) for each in blueprint.recurrences for at, var in enumerate(each.results)}
+    wholes = {var: partial(_whole, each, at) for each in named.recurrences for at, var in enumerate(each.results)}
     outputs = []
-    for name, wire in zip(blueprint.outputs, xp.run(program, wires, wholes), strict=True):
+    for name, wire in zip(named.outputs, xp.run(program, wires, wholes), strict=True):
         outputs.append((name, _outside(wire)))
-        wire = complexes.paired(xp, wire) if wire.parts else wire.to(_outside(wire).dtype)
+        wire = complex_numbers.paired(xp, wire) if wire.parts else wire.to(_outside(wire).dtype)
         xp.nodes.append(Node("Identity", name, [wire.name], [name], {}))
-    order = [*blueprint.arguments, *blueprint.state]
+    order = [*named.arguments, *named.state]
     read = set(order)
     body = _pruned(Body([(name, inputs[name]) for name in order], xp.nodes, outputs), read)
     return body, {name: array for name, array in xp.arrays.items() if name in read}
 
 
 def _whole(recurrence: Recurrence, position: int, xp: Builder, wires: dict[Var, Wire]) -> Wire | None:
-    made = layers.recurrence(xp, recurrence.kind, recurrence.reverse, [x and wires[x] for x in recurrence.operands])
+    made = patterns.recurrence(xp, recurrence.kind, recurrence.reverse, [x and wires[x] for x in recurrence.operands])
     return made[position] if made else None
 
 

@@ -157,7 +157,7 @@ def test_a_transformer_trains_in_bfloat16_as_on_the_cpu(gpu):
 
 
 def test_what_cudnn_and_the_compiler_leave_runs_on_cupy(gpu, monkeypatch):
-    monkeypatch.setattr("tensorlite.devices.cuda.planning._in_cudnn", lambda *args: None)
+    monkeypatch.setattr("tensorlite.devices.cuda.schedule._in_cudnn", lambda *args: None)
     monkeypatch.setattr("tensorlite.compiler.attention._MOST_BLOCKS", 0)
 
     def both(x, weight):

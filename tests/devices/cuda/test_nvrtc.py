@@ -30,15 +30,15 @@ def ptx(code, options):
 @pytest.fixture
 def compiled(gpu):
     """Return a function from programs, which are captured on the CPU, to the PTX of all their kernels."""
-    from tensorlite.devices.cuda import launches, planning, source
+    from tensorlite.devices.cuda import codegen, launches, schedule
 
     def to_ptx(calls, general=False):
         texts = []
         for f, arrays in calls:
-            steps = planning.steps_of(tl.capture(f, *map(tl.tensor, arrays))._finished().program, {}, gpu.number)
-            texts += [source.Function(step, general, True).text for step in steps if type(step) is launches.Launch]
+            steps = schedule.steps_of(tl.capture(f, *map(tl.tensor, arrays))._finished().program, {}, gpu.number)
+            texts += [codegen.Function(step, general, True).text for step in steps if type(step) is launches.Launch]
         assert texts
-        return ptx(source.module(dict.fromkeys(texts)), source.OPTIONS)
+        return ptx(codegen.module(dict.fromkeys(texts)), codegen.OPTIONS)
 
     return to_ptx
 

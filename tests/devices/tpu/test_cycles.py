@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.devices.tpu.machine import Machine
+from tensorlite.devices.tpu.timing import Machine
 from tensorlite.tpu import V1, Chip, SystolicArray
 
 F = tl.nn.functional

@@ -35,4 +35,4 @@ def gpus():
     with installed():
         for module in pkgutil.iter_modules(cuda.__path__):
             importlib.import_module(f"{cuda.__name__}.{module.name}")
-        return [cuda.gpu.OneOfSeveral(number) for number in range(2)]
+        return [cuda.gpu.SwitchingGPU(number) for number in range(2)]

@@ -16,7 +16,7 @@ import cupy
 import numpy as np
 from nvmath.bindings import cublas, cublasLt
 
-from tensorlite.compiler.steps import Access, Buffer, Kernel, Product, copy_kernel
+from tensorlite.compiler.steps import Access, Buffer, Kernel, MatmulStep, copy_kernel
 from tensorlite.core.layout import Layout
 
 TF32 = os.environ.get("CUPY_TF32", "0") == "1"
@@ -27,7 +27,7 @@ _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cuda
 
 
 @dataclass
-class Gemm(Product):
+class Gemm(MatmulStep):
     """A product whose layouts cuBLAS can describe. A third operand is a bias, added to each row."""
 
 
@@ -52,7 +52,7 @@ def _fresh(like: Access) -> Access:
     return Access(Buffer(like.layout.size, like.buffer.dtype), Layout.dense(like.layout.shape))
 
 
-def _bias(product: Product) -> Access | None:
+def _bias(product: MatmulStep) -> Access | None:
     """Return the vector that the epilogue adds to each row of the result, if that is all it does."""
     kernel, result = product.epilogue, product.result
     if kernel is None or [each.name for each in kernel.body] != ["load", "load", "add"]:
@@ -64,7 +64,7 @@ def _bias(product: Product) -> Access | None:
     return others[0] if last == 1 and not any(outer) and set(kernel.body[2].operands) == {0, 1} else None
 
 
-def arrange(product: Product, unguarded: bool) -> list[Gemm | Kernel]:
+def arrange(product: MatmulStep, unguarded: bool) -> list[Gemm | Kernel]:
     """Return a product as a Gemm, with copies for what cuBLAS cannot reach and a kernel for the epilogue.
 
     cuBLAS cannot heed a failed check, so it writes the result in place only if that may go `unguarded`.
@@ -96,7 +96,7 @@ def _alignment(address: int) -> int:
     return min(address & -address, 256)
 
 
-class Multiplication:
+class GemmRunner:
     """Runs a Gemm, given the addresses of its `accesses`."""
 
     def __init__(self, gemm: Gemm, number: int) -> None:

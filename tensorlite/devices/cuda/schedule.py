@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tensorlite.compiler.schedule import schedule
-from tensorlite.compiler.steps import Kernel, LibraryCall, Product
+from tensorlite.compiler.steps import Kernel, LibraryCall, MatmulStep
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.sizes import Shape
 from tensorlite.core.watching import unwatched
-from tensorlite.devices.cuda import products, scalars
+from tensorlite.devices.cuda import cublas, scalars
 from tensorlite.devices.cuda.launches import launches
 from tensorlite.graph.rewrites import decompose
 from tensorlite.primitives.shapes import subscript
@@ -29,9 +29,9 @@ def _in_cudnn(number: int, name: str, arrays: Sequence[Any], dtype: Any, params:
     """Return cuDNN's plan for a primitive with these operands and results, if it has one."""
     if name not in _CONVOLUTIONS and (name not in _ATTENTION or not scalars.is_half(dtype)):
         return None
-    from tensorlite.devices.cuda import layers  # cuDNN is large, and many programs have no use for it.
+    from tensorlite.devices.cuda import cudnn  # cuDNN is large, and many programs have no use for it.
 
-    return layers.plan(
+    return cudnn.plan(
         number, name, tuple([x.shape for x in arrays]), dtype, params.get("window", params.get("scoring"))
     )
 
@@ -74,15 +74,15 @@ def steps_of(program: Program, state: Mapping[int, int | None], number: int) -> 
     steps, checked = list[Any](), False
     for step in schedule(program, state, scalars.supports, whole=(*_CONVOLUTIONS, "cholesky", "solve_triangular")):
         parts: Sequence[Any] = [step]
-        if isinstance(step, Product):
-            parts = products.arrange(step, not checked or step.result.buffer.slot not in kept)
+        if isinstance(step, MatmulStep):
+            parts = cublas.arrange(step, not checked or step.result.buffer.slot not in kept)
             parts = parts if step.result.layout.size else []
         elif isinstance(step, LibraryCall):
             arrays, dtype = [x.layout for x in step.reads + step.writes], step.writes[0].buffer.dtype
             if plan := _in_cudnn(number, step.primitive.name, arrays, dtype, step.params):
-                from tensorlite.devices.cuda import layers
+                from tensorlite.devices.cuda import cudnn
 
-                parts = layers.arrange(step, plan)
+                parts = cudnn.arrange(step, plan)
         steps += [each for part in parts for each in (launches(part) if isinstance(part, Kernel) else [part])]
         checked |= isinstance(step, Kernel) and step.fallible
     return steps

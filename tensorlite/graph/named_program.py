@@ -20,7 +20,7 @@ class Recurrence(NamedTuple):
     """The outputs and the last state."""
 
 
-class Blueprint(NamedTuple):
+class NamedProgram(NamedTuple):
     title: str
     program: Program
     inputs: list[str]

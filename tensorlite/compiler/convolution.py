@@ -1,41 +1,38 @@
-"""Lowering convolution and pooling, with channels last in memory.
+"""Lowering convolution, with channels last in memory.
 
-A convolution is one matrix product whose left operand, the patches, is never made: tables say where in the padded
-image each of its rows starts, and each run of its columns.
+A convolution is one matrix product whose left operand, the im2col matrix of patches, is never built: tables say
+where in the padded image each of its rows starts, and each run of its columns.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-import operator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorlite.compiler.builder import INDEX, Builder, Unsupported, inner_parts, permuted, sliced
+from tensorlite.compiler.builder import INDEX, Builder, Unsupported, permuted, sliced, split_k
 from tensorlite.compiler.operations import Array, Operation, Ref
 from tensorlite.compiler.steps import Buffer
 from tensorlite.core.layout import Layout
-from tensorlite.primitives.pooling import places
 from tensorlite.primitives.windows import Window
 
 _LONGEST_RUN = 256
 _MOST_PHASES = 16
-_MOST_TAPS = 49  # Pooling is unrolled over its window.
 
 
-def _channels_last(x: Array) -> Array:
+def channels_last(x: Array) -> Array:
     return permuted(x, (0, *range(2, len(x.layout.shape)), 1))
 
 
-def _channels_first(x: Array) -> Array:
+def channels_first(x: Array) -> Array:
     rank = len(x.layout.shape)
     return permuted(x, (0, rank - 1, *range(1, rank - 1)))
 
 
-def _padded(build: Builder, images: Array, window: Window, fill: float) -> Array:
+def padded(build: Builder, images: Array, window: Window, fill: float) -> Array:
     """Pad images that have their channels last."""
     if not any(map(any, window.padding)):
         return images
@@ -57,7 +54,7 @@ def _padded(build: Builder, images: Array, window: Window, fill: float) -> Array
     return result
 
 
-def _windows(images: Layout, window: Window, positions: tuple[int, ...]) -> Layout:
+def window_layout(images: Layout, window: Window, positions: tuple[int, ...]) -> Layout:
     """Return padded images, channels last, as `(batch, *positions, *window.size, channels)`."""
     batch, *steps, channel = images.strides
     moves = [[step * by for step, by in zip(steps, each, strict=True)] for each in (window.stride, window.dilation)]
@@ -78,8 +75,8 @@ def _patch_product(build: Builder, x: Array, right: Array, window: Window, trans
     if columns < 2 or not inner or not x.layout.size or not build.supports("matmul", [x.dtype] * 3):
         raise Unsupported
     positions = window.positions(x.layout.shape[2:])
-    images = build.whole(_padded(build, _channels_last(x), window, 0))
-    patches = _windows(Layout.dense(images.layout.shape), window, positions)
+    images = build.whole(padded(build, channels_last(x), window, 0))
+    patches = window_layout(Layout.dense(images.layout.shape), window, positions)
     channels = patches.shape[-1] // groups
     patches = patches._replace(shape=(patches.shape[0] // parts, *patches.shape[1:-1], channels))
     sides = [patches.permute(range(1 + window.ndim)), patches.permute(range(1 + window.ndim, len(patches.shape)))]
@@ -99,16 +96,16 @@ def convolve_images(build: Builder, x: Array, weight: Array, *, window: Window, 
     grouped = build.reshape(weight, (groups, each, *rest))
     filters = build.reshape(permuted(grouped, (0, *range(3, len(rest) + 2), 2, 1)), (1, groups, math.prod(rest), each))
     product = permuted(_patch_product(build, x, filters, window, False), (0, 2, 1, 3))
-    return [_channels_first(build.reshape(product, (batch, *positions, outputs)))]
+    return [channels_first(build.reshape(product, (batch, *positions, outputs)))]
 
 
 def correlate_images(build: Builder, x: Array, y: Array, *, window: Window, groups: int) -> list[Array]:
     batch, outputs, *positions = y.layout.shape
     channels, each = x.layout.shape[1] // groups, outputs // groups
     rows, inner = channels * math.prod(window.size), batch * math.prod(positions)
-    most = 4 * inner_parts(rows, inner, each)
+    most = 4 * split_k(rows, inner, each)
     parts = max([count for count in range(1, most + 1) if batch % count == 0], default=1)
-    slopes = build.reshape(_channels_last(y), (parts, inner // parts, groups, each))
+    slopes = build.reshape(channels_last(y), (parts, inner // parts, groups, each))
     product = _patch_product(build, x, permuted(slopes, (0, 2, 1, 3)), window, True)
     product = build.reduce("add", product, [0], (groups, rows, each))
     weights = build.reshape(product, (groups, *window.size, channels, each))
@@ -163,79 +160,8 @@ def convolve_transposed(
         )
         if max(window.stride) == 1:
             return [part]
-        result = build.update(result, _channels_last(part), result.layout.subscript((slice(None), *pixels)))
-    return [_channels_first(result)]
+        result = build.update(result, channels_last(part), result.layout.subscript((slice(None), *pixels)))
+    return [channels_first(result)]
 
 
-def _tiles(window: Window, extents: tuple[int, ...]) -> bool:
-    """Say whether each pixel lies in just one position of a window."""
-    side_by_side = Window(window.size, window.size, ((0, 0),) * window.ndim, (1,) * window.ndim)
-    return window == side_by_side and not any(map(operator.mod, extents, window.size))
-
-
-def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
-    if len(x.layout.shape) != window.ndim + 2 or math.prod(window.size) > _MOST_TAPS or not x.layout.size:
-        raise Unsupported
-    corners, offsets, first = places(window, extents)
-    images = _padded(build, _channels_last(x), window, -math.inf)
-    windows = _windows(images.layout, window, corners.shape)
-    front, flag = (slice(None),) * (1 + window.ndim), np.dtype(bool)
-    # Vectors hold twice as many of these, and each plane is far too small to need more.
-    narrow = np.dtype(np.int32) if math.prod(extents) < 2**30 else INDEX
-    best, offset = build.cast(-math.inf, x.dtype), build.constant(offsets[first][..., None].astype(narrow))
-    for tap, moved in zip(np.ndindex(window.size), offsets.tolist(), strict=True):
-        rival = images._replace(layout=windows.subscript(front + tap))
-        wins = build.map(
-            "logical_or", [build.map("greater", [rival, best], flag), build.map("isnan", [rival], flag)], flag
-        )
-        offset = build.map("where", [wins, build.cast(moved, narrow), offset], narrow)
-        best = build.map("where", [wins, rival, best], x.dtype)
-    winners = build.map("add", [offset, build.constant(corners[..., None].astype(narrow))], narrow)
-    indices: Any = _channels_first(build.cast(winners, INDEX))
-    if _tiles(window, extents):
-        build.notes[indices] = winners
-    return [_channels_first(best), indices]
-
-
-def max_unpool(build: Builder, y: Array, indices: Array, *, extents: tuple[int, ...]) -> list[Array]:
-    if len(y.layout.shape) != len(extents) + 2 or not y.layout.size or not build.supports("add", [y.dtype] * 3):
-        raise Unsupported
-    y, plane = _channels_last(y), math.prod(extents)
-    batch, *positions, channels = y.layout.shape
-    if winners := build.notes.get(indices):  # The windows tile the plane, so each pixel asks just its own.
-        cells = [size for count, extent in zip(positions, extents, strict=True) for size in (count, extent // count)]
-        shape = (batch, *(size for count in positions for size in (count, 1)), channels)
-        pixels = build.constant(np.arange(plane, dtype=winners.dtype).reshape(*cells, 1))
-        order = range(len(shape))
-        won = build.map("equal", [build.reshape(winners, shape), pixels], np.dtype(bool), order=order)
-        spread = build.map("where", [won, build.reshape(y, shape), build.cast(0, y.dtype)], y.dtype, order=order)
-        return [_channels_first(build.reshape(spread, (batch, *extents, channels)))]
-    inside = build.map("bounded", [_channels_last(indices)], INDEX, (0, plane - 1, False))
-    shift = build.map("multiply", [inside, build.cast(channels, INDEX)], INDEX)
-    zeros = build.filled(0, y.dtype, (batch, *extents, channels))
-    target = Layout(y.layout.shape, (plane * channels, *[0] * len(positions), 1))
-    return [_channels_first(build.update(zeros, y, target, "add", shift))]
-
-
-def sum_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
-    if len(x.layout.shape) != window.ndim + 2 or not x.layout.size:
-        raise Unsupported
-    images, positions = _padded(build, _channels_last(x), window, 0), window.positions(extents)
-    windows = images._replace(layout=_windows(images.layout, window, positions))
-    shape = (images.layout.shape[0], *positions, images.layout.shape[-1])
-    return [_channels_first(build.reduce("add", windows, range(1 + window.ndim, 1 + 2 * window.ndim), shape))]
-
-
-def sum_unpool(build: Builder, y: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
-    if len(y.layout.shape) != window.ndim + 2 or not y.layout.size or not _tiles(window, extents):
-        raise Unsupported
-    batch, channels, *positions = y.layout.shape
-    cells = build.reshape(_channels_last(y), (batch, *(size for count in positions for size in (count, 1)), channels))
-    spread = cells.layout.broadcast((batch, *itertools.chain(*zip(positions, window.size, strict=True)), channels))
-    return [_channels_first(build.reshape(cells._replace(layout=spread), (batch, *extents, channels)))]
-
-
-LOWERINGS = {
-    each.__name__: each
-    for each in (convolve_images, correlate_images, convolve_transposed, max_pool, max_unpool, sum_pool, sum_unpool)
-}
+LOWERINGS = {each.__name__: each for each in (convolve_images, correlate_images, convolve_transposed)}

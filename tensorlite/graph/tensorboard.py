@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorlite.core.errors import describe
 from tensorlite.core.program import Var
-from tensorlite.graph.blueprint import Blueprint
 from tensorlite.graph.listing import printable, scope_of
+from tensorlite.graph.named_program import NamedProgram
 from tensorlite.graph.placement import stages
 from tensorlite.primitives.shapes import transfer
 
@@ -18,11 +18,11 @@ _LOOKALIKES |= str.maketrans(" <>/:\"'\\", "\u00a0\u2039\u203a\u2215\u2236\u2033
 """TensorBoard puts a node's name into references and CSS selectors, where these marks would break the picture."""
 
 
-def fill_graph_def(graph: Any, blueprint: Blueprint) -> None:
+def fill_graph_def(graph: Any, named: NamedProgram) -> None:
     """Add the nodes to an empty GraphDef message."""
-    program, uses, taken = blueprint.program, Counter[str](), set()
+    program, uses, taken = named.program, Counter[str](), set()
     makers: dict[Var, str] = {}
-    held = dict(zip(program.inputs, blueprint.inputs, strict=True))
+    held = dict(zip(program.inputs, named.inputs, strict=True))
 
     def add(path: tuple[str, ...], op: str, operands: list[Var], results: tuple[Var, ...], device: Any) -> None:
         name = wanted = "/".join(printable(part).translate(_LOOKALIKES) for part in path)
@@ -49,7 +49,7 @@ def fill_graph_def(graph: Any, blueprint: Blueprint) -> None:
             for size in var.shape:
                 shape.dim.add(size=size if type(size) is int else -1)
 
-    for name, var in blueprint.arguments.items():
+    for name, var in named.arguments.items():
         add((name,), "Placeholder", [], (var,), var.device)
     for each in (each for run in stages(program) for each in run):
         scope, operands, kind = scope_of(each), [x for x in each.operands if type(x) is Var], each.primitive.name
@@ -57,7 +57,7 @@ def fill_graph_def(graph: Any, blueprint: Blueprint) -> None:
             add((*scope, "send"), "send", operands, each.results, operands[0].device)
             operands, kind = list(each.results), "receive"
         add((*scope, kind), kind, operands, each.results, each.results[0].device)
-    for name, var in zip(blueprint.outputs, program.outputs, strict=True):
-        path = ("next", name.removeprefix("next.")) if name.removeprefix("next.") in blueprint.state else (name,)
+    for name, var in zip(named.outputs, program.outputs, strict=True):
+        path = ("next", name.removeprefix("next.")) if name.removeprefix("next.") in named.state else (name,)
         add(path, "Output", [var], (Var(var, var.device),), var.device)
     graph.versions.producer = 22

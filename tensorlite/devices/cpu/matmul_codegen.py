@@ -10,16 +10,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tensorlite.compiler.steps import Access, Product
+from tensorlite.compiler.steps import Access, MatmulStep
 from tensorlite.devices.cpu.ir import Function, Index, Lanes, Pointer
 from tensorlite.devices.cpu.llvm import Target
-from tensorlite.devices.cpu.loops import Nest, lanes_for
-from tensorlite.devices.cpu.nests import NestWriter, Point
-from tensorlite.devices.cpu.tiling import PANEL_BYTES, ceil, tiling
+from tensorlite.devices.cpu.loop_codegen import LoopWriter, Point
+from tensorlite.devices.cpu.loop_schedule import LoopNest, lanes_for
+from tensorlite.devices.cpu.matmul_schedule import PANEL_BYTES, ceil, tiling
 
 
-def emit_product(
-    function: Function, product: Product, pointers: dict[Access, Pointer], target: Target, threads: int
+def emit_matmul(
+    function: Function, product: MatmulStep, pointers: dict[Access, Pointer], target: Target, threads: int
 ) -> int:
     """Write the code of one task, and return the number of tasks."""
     return _Writer(function, product, pointers, target, threads).plan.tasks
@@ -36,7 +36,7 @@ def _power_of_two(count: int) -> int:
 
 class _Writer:
     def __init__(
-        self, function: Function, product: Product, pointers: dict[Access, Pointer], target: Target, threads: int
+        self, function: Function, product: MatmulStep, pointers: dict[Access, Pointer], target: Target, threads: int
     ) -> None:
         self.plan = plan = tiling(product, target, threads)
         self.product = product
@@ -108,8 +108,8 @@ class _Writer:
         assert kernel is not None
         lanes = min(lanes_for(kernel, self.target.vector_bytes), width & -width)
         pointers = {access: self.pointers[access] for access in kernel.reads + kernel.writes}
-        writer = NestWriter(
-            function, Nest(kernel.extents, kernel.body, kernel.stores, len(indices) + 1, lanes), pointers
+        writer = LoopWriter(
+            function, LoopNest(kernel.extents, kernel.body, kernel.stores, len(indices) + 1, lanes), pointers
         )
         point, tail = Point(pointers), self.columns % lanes
         for index in indices:

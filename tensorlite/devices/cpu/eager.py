@@ -117,7 +117,7 @@ def _formula(xp: Any, *operands: Any, primitive: Primitive, **params: Any) -> An
 
 def _natively(device: Device, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
     """Return a primitive's result, or None if NumPy has to work it out."""
-    from tensorlite.graph.formulas import fused  # With the recorder, it is needed only from here on.
+    from tensorlite.graph.eager_fusion import fused  # With the recorder, it is needed only from here on.
 
     results = fused(device, _formula, operands, {"primitive": primitive, **params})
     return results and (tuple(results) if primitive.multiple else results[0])

@@ -16,7 +16,7 @@ from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, copy_
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 from tensorlite.core.sizes import Shape
-from tensorlite.devices.cuda.products import TF32
+from tensorlite.devices.cuda.cublas import TF32
 from tensorlite.devices.cuda.scalars import is_half
 from tensorlite.primitives.attention import Scoring
 from tensorlite.primitives.windows import Window
@@ -132,7 +132,7 @@ def plan(number: int, name: str, shapes: tuple[Shape, ...], dtype: DType, settin
 
 
 @dataclass
-class Layer(LibraryCall):
+class CudnnCall(LibraryCall):
     """A call that cuDNN runs. It writes its results, then the plan's scratch arrays, and last a workspace."""
 
     plan: Plan
@@ -149,9 +149,9 @@ class Layer(LibraryCall):
             each.graph.execute({tensor: addresses[at] for tensor, at in each.tensors}, workspace, handle=handle)
 
 
-def arrange(call: LibraryCall, plan: Plan) -> list[Layer | Kernel]:
+def arrange(call: LibraryCall, plan: Plan) -> list[CudnnCall | Kernel]:
     """Return a call as a Layer, after copies of the operands that are not dense and aligned."""
-    steps, operands = list[Layer | Kernel](), []
+    steps, operands = list[CudnnCall | Kernel](), []
     for operand in call.reads:
         if not operand.layout.is_contiguous or operand.layout.offset * operand.buffer.dtype.itemsize % 16:
             dense = Access(Buffer(operand.layout.size, operand.buffer.dtype), Layout.dense(operand.layout.shape))
@@ -160,4 +160,4 @@ def arrange(call: LibraryCall, plan: Plan) -> list[Layer | Kernel]:
         operands.append(operand)
     workspace = max(each.graph.get_workspace_size() for each in plan.graphs) + _ALIGNMENT
     spare = [Access(Buffer(size, np.dtype(np.uint8)), Layout.dense((size,))) for size in (*plan.scratch, workspace)]
-    return [*steps, Layer(call.primitive, operands, call.params, call.writes + spare, plan)]
+    return [*steps, CudnnCall(call.primitive, operands, call.params, call.writes + spare, plan)]

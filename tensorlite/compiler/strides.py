@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tensorlite.core.layout import Layout
 
 
-def merged_shape(layouts: Sequence[Layout]) -> tuple[int, ...]:
+def coalesced_shape(layouts: Sequence[Layout]) -> tuple[int, ...]:
     """Return the layouts' shape, with neighbouring axes joined wherever they all walk through them as one."""
     shape: list[int] = []
     for axis, size in enumerate(layouts[0].shape):
@@ -20,7 +20,7 @@ def merged_shape(layouts: Sequence[Layout]) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def finer(layout: Layout, other: Layout) -> tuple[int, ...]:
+def split_shape(layout: Layout, other: Layout) -> tuple[int, ...]:
     """Return a layout's shape, with each axis cut wherever it crosses from one of `other`'s axes into the next."""
     shape, cuts = [], sorted(map(abs, other.strides), reverse=True)
     for size, step in zip(layout.shape, map(abs, layout.strides), strict=True):
@@ -32,21 +32,21 @@ def finer(layout: Layout, other: Layout) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def recut(layout: Layout, shape: tuple[int, ...]) -> Layout:
-    """Give a layout a shape that `finer` or `merged_shape` found, which never takes a copy."""
+def reshaped(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    """Give a layout a shape that `split_shape` or `coalesced_shape` found, which never takes a copy."""
     result = layout if layout.shape == shape else layout.reshape(shape)
     assert result is not None
     return result
 
 
-def distinct(layout: Layout) -> Layout:
+def unbroadcast(layout: Layout) -> Layout:
     """Return a layout without its repeats."""
     return layout._replace(
         shape=tuple([size if stride else min(size, 1) for size, stride in zip(*layout[:2], strict=True)])
     )
 
 
-class Walk(NamedTuple):
+class AffineMap(NamedTuple):
     """A view of an array in terms of the array's indices: where it starts, and the step along each of its axes."""
 
     shape: tuple[int, ...]
@@ -63,7 +63,7 @@ def _dot(a: Sequence[int], b: Sequence[int]) -> int:
     return sum(map(math.prod, zip(a, b, strict=True)))
 
 
-def walk(whole: Layout, view: Layout) -> Walk | None:
+def affine_map(whole: Layout, view: Layout) -> AffineMap | None:
     """Express a view of a C-order array in its indices, or return None if one of its axes wraps around a row."""
 
     def indices(offset: int) -> list[int]:
@@ -77,7 +77,7 @@ def walk(whole: Layout, view: Layout) -> Walk | None:
             return None
         if start[axis] + sum(max(move, 0) for move in moves) >= size:
             return None
-    return Walk(view.shape, start, steps)
+    return AffineMap(view.shape, start, steps)
 
 
 def matching_order(mine: Layout, theirs: Layout) -> list[int] | None:

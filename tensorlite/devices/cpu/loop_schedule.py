@@ -9,8 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from tensorlite.compiler.domains import distinct, merged_shape, recut
-from tensorlite.compiler.steps import Access, Buffer, Kernel, Statement, Store, copy_kernel, cost, turning_points
+from tensorlite.compiler.steps import Access, Buffer, Kernel, Statement, Store, breakpoints, copy_kernel, cost
+from tensorlite.compiler.strides import coalesced_shape, reshaped, unbroadcast
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 from tensorlite.core.lazy import lazy
@@ -25,7 +25,7 @@ _MOST_NARROW_TERMS = 64  # A longer float32 sum runs in float64, so it is at lea
 
 
 @dataclass
-class Nest(Kernel):
+class LoopNest(Kernel):
     """A kernel whose axes are in loop order."""
 
     vector_axis: int | None = None
@@ -39,8 +39,8 @@ class Nest(Kernel):
         """For each axis, the ranges within which every join keeps to one of its parts."""
         points = [{0, extent} for extent in self.extents]
         for each in self.body:
-            if each.name == "join":
-                for axis, index in turning_points(self.body[each.operands[0]].detail.layout, each.detail):
+            if each.name == "piecewise":
+                for axis, index in breakpoints(self.body[each.operands[0]].detail.layout, each.detail):
                     points[axis].add(index)
         return [list(pairwise(sorted(each))) for each in points]
 
@@ -65,13 +65,13 @@ class Nest(Kernel):
         return np.dtype(np.float64) if is_long and dtype == np.float32 else dtype
 
 
-def _relaid(kernel: Kernel, change: Callable[[Layout], Layout]) -> Nest:
+def _with_layouts(kernel: Kernel, change: Callable[[Layout], Layout]) -> LoopNest:
     def moved(access: Access) -> Access:
         return Access(access.buffer, change(access.layout))
 
     body = [each._replace(detail=moved(each.detail)) if each.has_layout else each for each in kernel.body]
     stores = [store._replace(access=moved(store.access)) for store in kernel.stores]
-    return Nest(change(Layout(kernel.extents, (0,) * len(kernel.extents))).shape, body, stores)
+    return LoopNest(change(Layout(kernel.extents, (0,) * len(kernel.extents))).shape, body, stores)
 
 
 def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
@@ -80,16 +80,16 @@ def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
     return lanes * (2 if len(kernel.body) < 64 or math.prod(kernel.extents) >= _LARGE else 1)
 
 
-def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Nest]:
+def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[LoopNest]:
     """Return the nest for a kernel, between those that pack its operands and those that join its partial results."""
     if 0 in kernel.extents:
         return []
     if len(kernel.extents) > 1:
-        shape = merged_shape(
+        shape = coalesced_shape(
             [each.layout for each in (*(s.detail for s in kernel.body if s.has_layout), *kernel.writes)]
             or [Layout.dense(kernel.extents)]
         )
-        kernel = _relaid(kernel, lambda layout: recut(layout, shape))
+        kernel = _with_layouts(kernel, lambda layout: reshaped(layout, shape))
     lanes, axes = lanes_for(kernel, vector_bytes), range(len(kernel.extents))
     free = _free_axes(kernel)
     vector = min(reversed(free), key=lambda axis: _vector_cost(kernel, axis, lanes), default=None)
@@ -105,7 +105,7 @@ def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[Ne
     if any(vector in each for each in reductions) and vector not in inner:
         inner = set()
     order = sorted(axes, key=lambda axis: (axis in inner, axis == vector))
-    nest = _relaid(kernel, lambda layout: layout.permute(order))
+    nest = _with_layouts(kernel, lambda layout: layout.permute(order))
     nest.vector_axis, nest.lanes = None if vector is None else order.index(vector), lanes
     if len(free) == len(order) > 1 and order[-1] == vector:
         nest = _tiled(nest)
@@ -127,12 +127,12 @@ def _free_axes(kernel: Kernel) -> list[int]:
 
 def _packable(kernel: Kernel) -> list[int]:
     """Return the loads that use each element so often that a rearranged copy costs nothing beside them."""
-    joined = {at for each in kernel.body if each.name == "join" for at in each.operands}
+    joined = {at for each in kernel.body if each.name == "piecewise" for at in each.operands}
     loads = [
         at for at, each in enumerate(kernel.body) if each.name == "load" and not each.operands and at not in joined
     ]
     points = math.prod(kernel.extents)
-    return [at for at in loads if distinct(kernel.body[at].detail.layout).size * _WORTH_PACKING <= points]
+    return [at for at in loads if unbroadcast(kernel.body[at].detail.layout).size * _WORTH_PACKING <= points]
 
 
 def _vector_cost(kernel: Kernel, axis: int, lanes: int) -> float:
@@ -154,7 +154,7 @@ def _vector_cost(kernel: Kernel, axis: int, lanes: int) -> float:
     return total
 
 
-def _tiled(nest: Nest) -> Nest:
+def _tiled(nest: LoopNest) -> LoopNest:
     """Where the vector crosses an array's rows, use up each cache line that it meets before moving on."""
     *outer, vector = range(len(nest.extents))
     large = [each for each in nest.reads + nest.writes if all(each.layout.strides) and each.layout.size >= _LARGE]
@@ -170,19 +170,19 @@ def _tiled(nest: Nest) -> Nest:
         ):
             shape = (*nest.extents[:axis], extent // length, length, *nest.extents[axis + 1 :])
             order = sorted(range(len(shape)), key=lambda at: at == axis + 1)
-            tiled = _relaid(nest, lambda old: recut(old, shape).permute(order))
+            tiled = _with_layouts(nest, lambda old: reshaped(old, shape).permute(order))
             tiled.vector_axis, tiled.lanes = vector, min(nest.lanes, 8)
             return tiled if extent > length else nest
     return nest
 
 
-def _packed(nest: Nest) -> list[Kernel]:
+def _packed(nest: LoopNest) -> list[Kernel]:
     """Make small operands contiguous along the vector, and return the kernels that copy them."""
     copies, axis = [], nest.vector_axis
     for at in _packable(nest):
         buffer, layout = nest.body[at].detail
         if axis is not None and layout.strides[axis] not in (0, 1):
-            part = distinct(layout)
+            part = unbroadcast(layout)
             dense = Layout.dense(part.shape, sorted(range(len(part.shape)), key=lambda each: each == axis))
             packed = Buffer(part.size, buffer.dtype)
             copies.append(copy_kernel(Access(buffer, part), Access(packed, dense)))
@@ -190,7 +190,7 @@ def _packed(nest: Nest) -> list[Kernel]:
     return copies
 
 
-def _share(nest: Nest) -> None:
+def _share(nest: LoopNest) -> None:
     """Cut a large nest into tasks, along the outermost axis that gives enough."""
     wanted = min(_MOST_TASKS, math.prod(nest.extents) * (cost(nest.body) + len(nest.stores)) // _WORK_PER_TASK)
     free = _free_axes(nest)
@@ -209,7 +209,7 @@ def _share(nest: Nest) -> None:
         nest.split_axis, nest.tasks = axis, most(axis) // 2 * 2
 
 
-def _partial_results(nest: Nest) -> list[Kernel]:
+def _partial_results(nest: LoopNest) -> list[Kernel]:
     """Give a buffer to each reduction that spans tasks or needs wider totals. Return the kernels that join those."""
     joins = []
     for position, store in enumerate(nest.stores):

@@ -39,7 +39,7 @@ def _coverable(step: Step, new: Buffer, ending: list[Buffer]) -> Buffer | None:
         return None
     written = {store.access.buffer: store for store in step.stores}
     alike = [old for old in ending if (old.size, old.bytes) == (new.size, new.bytes) and old not in written]
-    return next((old for old in alike if new in written and step.can_cover(written[new], old)), None)
+    return next((old for old in alike if new in written and step.can_overwrite(written[new], old)), None)
 
 
 def _length(buffer: Buffer) -> int:

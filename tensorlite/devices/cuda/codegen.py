@@ -47,7 +47,7 @@ class Function:
         self._index = np.int32 if largest < 2**30 else np.int64
         self._pointers = {access: f"p{at}" for at, access in enumerate(self.accesses)}
         self._names: dict[int, str] = {}
-        self._joined = {at for each in launch.body if each.name == "join" for at in each.operands[1:]}
+        self._joined = {at for each in launch.body if each.name == "piecewise" for at in each.operands[1:]}
         self._fours: dict[Access, str] = {}
 
         lines = [
@@ -143,7 +143,7 @@ class Function:
         lines, names = [], self._names
         for at, statement in enumerate(self.launch.body):
             text = self._expression(statement, at)
-            if at in self._joined and statement.name in ("load", "join"):
+            if at in self._joined and statement.name in ("load", "piecewise"):
                 names[at] = text  # It is evaluated only where it is chosen.
                 continue
             if statement.name == "bounded":
@@ -185,7 +185,7 @@ class Function:
             in_four = detail in self._fours and not operands and at not in self._joined
             text = f"{self._fours[detail]}.at[lane]" if in_four else f"(*({self._address(detail, *operands)}))"
             return scalars.loaded(text, dtype)
-        if name == "join":
+        if name == "piecewise":
             position, *parts = operands
             choices = [f"{position} < {self._number(edge)} ? {x} : " for edge, x in zip(detail, parts, strict=False)]
             return f"({''.join(choices)}{parts[len(detail)]})"

@@ -13,7 +13,7 @@ from tensorlite.compiler.steps import Access, Statement, Store, identity
 from tensorlite.devices.cpu import scalars
 from tensorlite.devices.cpu.ir import BOOL, Function, Index, Lanes, Pointer, Variable, assemble
 from tensorlite.devices.cpu.llvm import Target
-from tensorlite.devices.cpu.loops import Nest
+from tensorlite.devices.cpu.loop_schedule import LoopNest
 
 
 class Point(NamedTuple):
@@ -25,12 +25,14 @@ class Point(NamedTuple):
     """Along each of those loops, the start of the region that it is in."""
 
 
-def emit_nest(function: Function, nest: Nest, pointers: dict[Access, Pointer], target: Target, threads: int) -> int:
+def emit_loops(
+    function: Function, nest: LoopNest, pointers: dict[Access, Pointer], target: Target, threads: int
+) -> int:
     """Write the code of one task, and return the number of tasks."""
     for store in nest.stores:
         if nest.split_axis in store.reduced:
             pointers[store.access] += function.task * function.number(store.access.buffer.size // nest.tasks)
-    writer = NestWriter(function, nest, pointers)
+    writer = LoopWriter(function, nest, pointers)
     writer.axis(Point(pointers))
     if nest.fallible:
         with function.when(writer.failed.get()):
@@ -51,8 +53,8 @@ def _joiner(store: Store) -> Callable[[Lanes, Lanes], Lanes]:
     return lambda a, b: scalars.emit(str(store.combine), [a, b], a.dtype)
 
 
-class NestWriter:
-    def __init__(self, function: Function, nest: Nest, pointers: dict[Access, Pointer]) -> None:
+class LoopWriter:
+    def __init__(self, function: Function, nest: LoopNest, pointers: dict[Access, Pointer]) -> None:
         self.function = function
         self.nest = nest
         self.totals: dict[Store, dict[int, Variable]] = {}
@@ -69,7 +71,7 @@ class NestWriter:
             self.stores_after[store.value if prompt else len(nest.body) - 1].append(store)
             if store.reduced:
                 self.runs[nest.run(store)].append(store)
-        joined = {at for each in nest.body if each.name == "join" for at in each.operands}
+        joined = {at for each in nest.body if each.name == "piecewise" for at in each.operands}
         self.lazy = joined | {at for at, each in enumerate(nest.body) if each.has_layout}
         """Statements that are written only where something uses them."""
         direct = [
@@ -156,7 +158,7 @@ class NestWriter:
 
         def value(at: int) -> Lanes:
             if at not in values:
-                if body[at].name == "join":
+                if body[at].name == "piecewise":
                     position, *parts = body[at].operands
                     layout = body[position].detail.layout
                     offset = layout.offset + sum(map(operator.mul, layout.strides, point.corner))

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorlite.compiler.builder import Builder
-from tensorlite.compiler.domains import finer, recut, walk
 from tensorlite.compiler.operations import Array, Literal, Operation, Ref
 from tensorlite.compiler.steps import Buffer
+from tensorlite.compiler.strides import affine_map, reshaped, split_shape
 from tensorlite.core.layout import Layout
 
 _FEWEST_ELEMENTS = 256  # Below this, the code for each region costs more to compile than it will ever save.
@@ -31,7 +31,7 @@ def concatenate(build: Builder, parts: list[Array], shape: tuple[int, ...], axis
     if len(sources) == 1 and len(parts) <= _MOST_PARTS and whole.size >= _FEWEST_ELEMENTS:
         starts = [[edge * (at == axis) for at in range(len(shape))] for edge in edges]
         spread = [_stretched(part, shape, start) for part, start in zip(parts, starts, strict=False)]
-        return build.join(spread, {axis: edges[1:-1]})
+        return build.piecewise(spread, {axis: edges[1:-1]})
     # Parts from different places are written where they belong, by whatever computes them.
     result = Ref(Operation(Buffer(whole.size, parts[0].dtype)), whole)
     for part, start, stop in zip(parts, edges, edges[1:], strict=False):
@@ -46,25 +46,25 @@ def overlay(build: Builder, base: Array, values: Array, target: Layout, combine:
         return None
     if not combine and type(base) is not Literal:
         return None
-    shape = finer(whole, target.squeeze())
-    view = recut(target, finer(target.squeeze(), Layout.dense(shape).squeeze()))
-    found = walk(Layout.dense(shape), view)
+    shape = split_shape(whole, target.squeeze())
+    view = reshaped(target, split_shape(target.squeeze(), Layout.dense(shape).squeeze()))
+    found = affine_map(Layout.dense(shape), view)
     if found is None or any(sum(step) != 1 or min(step) < 0 for step in found.steps):
         return None
     axes = [step.index(1) for step in found.steps]
-    layout = recut(values.layout.broadcast(target.shape), view.shape)
+    layout = reshaped(values.layout.broadcast(target.shape), view.shape)
     sizes, strides = (dict(zip(axes, each, strict=True)) for each in layout[:2])
     box = Layout(shape, tuple([strides.get(axis, 0) for axis in range(len(shape))]), layout.offset)
     cut = [axis for axis, size in enumerate(shape) if sizes.get(axis, 1) != size]
     if len(sizes) < len(axes) or len(cut) > _MOST_CUT_AXES:
         return None
 
-    base = base._replace(layout=recut(base.layout, shape))
+    base = base._replace(layout=reshaped(base.layout, shape))
     outside = base if not combine else build.cast(0, base.dtype)._replace(layout=Layout(shape, (0,) * len(shape)))
     result = _stretched(values._replace(layout=box), shape, found.start)
     if cut:
         edges = {axis: (found.start[axis], found.start[axis] + sizes.get(axis, 1)) for axis in cut}
-        result = build.join([outside, result, outside], edges)
+        result = build.piecewise([outside, result, outside], edges)
     if combine:
         result = build.map(combine, [base, result], base.dtype, order=range(len(shape)))
     return build.reshape(result, whole.shape)

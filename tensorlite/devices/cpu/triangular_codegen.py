@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 
-from tensorlite.compiler.steps import Access, Substitution
+from tensorlite.compiler.steps import Access, TriangularStep
 from tensorlite.devices.cpu.ir import Function, Index, Pointer
 from tensorlite.devices.cpu.llvm import Target
 
 _PRODUCTS_PER_TASK = 50_000
 
 
-def emit_substitution(
-    function: Function, step: Substitution, starts: dict[Access, Pointer], target: Target, threads: int
+def emit_triangular(
+    function: Function, step: TriangularStep, starts: dict[Access, Pointer], target: Target, threads: int
 ) -> int:
     """Write the code of one task, and return the number of tasks."""
     arguments, dtype, layout = [*step.writes, *step.reads], step.writes[0].buffer.dtype, step.writes[0].layout

@@ -13,7 +13,7 @@ from tensorlite.core.sizes import Size, same
 from tensorlite.core.value import Spec
 from tensorlite.graph.onnx import neural
 from tensorlite.graph.onnx.arrays import filled, joined
-from tensorlite.graph.onnx.builder import FLOAT32, LAYERS, Wire
+from tensorlite.graph.onnx.builder import FLOAT32, PATTERNS, Wire
 
 Pattern = tuple[Any, ...]
 """A primitive's name and its operands: patterns, numbers, or names for whatever stands there."""
@@ -52,7 +52,7 @@ def layer(*pattern: Any) -> Callable[[Rule], Rule]:
             wires = [x for x in (*operands, *found.values()) if type(x) is Wire and x.dtype.kind != "b"]
             return function(xp, **found) if type(found["x"]) is Wire and {x.dtype for x in wires} == {FLOAT32} else None
 
-        LAYERS.setdefault(pattern[0], []).append(attempt)
+        PATTERNS.setdefault(pattern[0], []).append(attempt)
         return function
 
     return register

@@ -22,7 +22,7 @@ class Sum(NamedTuple):
     transposed: bool
 
 
-def merge_products(program: Program) -> Program:
+def merge_matmuls(program: Program) -> Program:
     """Return a program that needs pruning, since the products that were merged are still in it."""
     uses = Counter(x for instruction in program.instructions for x in instruction.operands if type(x) is Var)
     uses.update(program.outputs)

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite.compiler.steps import Access, Product, Substitution
+from tensorlite.compiler.steps import Access, MatmulStep, TriangularStep
 from tensorlite.devices.cpu import llvm
 from tensorlite.devices.cpu.ir import Function, Index, Pointer
-from tensorlite.devices.cpu.loops import Nest
-from tensorlite.devices.cpu.matmul import emit_product
-from tensorlite.devices.cpu.nests import emit_nest
+from tensorlite.devices.cpu.loop_codegen import emit_loops
+from tensorlite.devices.cpu.loop_schedule import LoopNest
+from tensorlite.devices.cpu.matmul_codegen import emit_matmul
 from tensorlite.devices.cpu.runtime import thread_count
-from tensorlite.devices.cpu.substitution import emit_substitution
+from tensorlite.devices.cpu.triangular_codegen import emit_triangular
 
 Locate = Callable[[Access], tuple[int, int]]
 """Returns where an Access starts: a slot among the bases, and then an offset in bytes."""
 
 _MOST_STEPS, _MOST_ELEMENTS = 32, 1 << 15
-_EMITTERS: dict[type, Any] = {Nest: emit_nest, Product: emit_product, Substitution: emit_substitution}
+_EMITTERS: dict[type, Any] = {LoopNest: emit_loops, MatmulStep: emit_matmul, TriangularStep: emit_triangular}
 
 
 class Call(NamedTuple):

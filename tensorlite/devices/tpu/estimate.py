@@ -8,29 +8,29 @@ from typing import Any
 
 from tensorlite.core.program import NOWHERE, Instruction, Origin, Program, Var
 from tensorlite.core.watching import Event
-from tensorlite.devices.tpu.costs import Pricer
+from tensorlite.devices.tpu.costs import CostModel
 from tensorlite.devices.tpu.executable import optimised
 from tensorlite.devices.tpu.layout import padded_bytes
 from tensorlite.devices.tpu.report import Cost
 
 
-def events(program: Program, pricer: Pricer, around: Origin = NOWHERE) -> Iterator[Event]:
+def events(program: Program, model: CostModel, around: Origin = NOWHERE) -> Iterator[Event]:
     """Yield what a profile would note. The chip's name stands for the device."""
-    chip: Any = str(pricer.chip)
+    chip: Any = str(model.chip)
     for instruction in program.instructions:
         primitive, operands, params, results, _ = instruction
         origin = Origin(
             around.scope + instruction.origin.scope, backward=around.backward or instruction.origin.backward
         )
         if primitive.name == "scan":
-            yield from list(events(optimised(params["loop"].body), pricer, origin)) * params["loop"].length
+            yield from list(events(optimised(params["loop"].body), model, origin)) * params["loop"].length
             continue
         if primitive.name == "transfer":
-            pieces = pricer.crossing(results[0], inward=results[0].device != "cpu")
+            pieces = model.crossing(results[0], inward=results[0].device != "cpu")
         else:
-            pieces = pricer.pieces(primitive, operands, params, results)
+            pieces = model.pieces(primitive, operands, params, results)
         event = Event(primitive.name, chip, origin, operands)
-        event.bytes, event.cost = 0 if primitive.view else sum(map(_size, results)), Cost(pricer.chip, pieces)
+        event.bytes, event.cost = 0 if primitive.view else sum(map(_size, results)), Cost(model.chip, pieces)
         yield event
 
 

@@ -15,7 +15,7 @@ from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import NUMBERS, DType, is_bfloat16
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.value import Spec
-from tensorlite.devices.cuda import indexing, linalg
+from tensorlite.devices.cuda import indexing, libraries
 from tensorlite.primitives.kernels import array_kernels
 from tensorlite.primitives.pointwise import LOOPS, UFUNCS
 from tensorlite.primitives.sliding import windows
@@ -115,7 +115,7 @@ class Registry:
             return partial(self._layer, primitive, partial(self._on_the_host, primitive))
         if name in _HEAVY_LAYERS and primitive.kernel:
             return partial(self._layer, primitive, primitive.kernel(cupy))
-        if name in linalg.KERNELS:
+        if name in libraries.KERNELS:
             return partial(self._in_a_library, primitive)
         if name in _ON_THE_HOST:
             return partial(self._on_the_host, primitive)
@@ -130,7 +130,7 @@ class Registry:
 
     def _generated(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         """Return a result by way of the compiler, or None if that has no code for it."""
-        from tensorlite.graph.formulas import fused  # With the recorder, it is needed only from here on.
+        from tensorlite.graph.eager_fusion import fused  # With the recorder, it is needed only from here on.
 
         results = fused(self.device, _formula, operands, {"primitive": primitive, **params}, at_once=True)
         return results and (tuple(results) if primitive.multiple else results[0])
@@ -140,7 +140,7 @@ class Registry:
         return otherwise(*operands, **params) if result is None else result
 
     def _in_a_library(self, primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
-        kernel, letters = linalg.KERNELS[primitive.name]
+        kernel, letters = libraries.KERNELS[primitive.name]
         if not all(x.size and x.dtype.char in letters for x in operands):
             return self._on_the_host(primitive, *operands, **params)
         return kernel(*operands, **params)

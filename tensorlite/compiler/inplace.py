@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tensorlite.compiler.domains import distinct
 from tensorlite.compiler.operations import Call, Loop, Operation, Ref
 from tensorlite.compiler.steps import Buffer, Statement
+from tensorlite.compiler.strides import unbroadcast
 from tensorlite.core.layout import Layout
 
 
@@ -34,14 +34,14 @@ def in_place(operations: Sequence[Operation], outputs: Sequence[Operation]) -> l
             continue
         base, size = operation.base, operation.buffer.size
         later = readers[base]
-        if operation.shift is None and not operation.loose:  # It may read the element that it is about to replace.
+        if operation.shift is None and not operation.indirect:  # It may read the element that it is about to replace.
             later = [
                 pair
                 for pair in later
                 if pair[0] is not operation or pair[0].operands[pair[1]].layout != operation.target
             ]
-        parts = {distinct(reader.operands[position].layout) for reader, position in later}
-        indirect = any(isinstance(reader, Loop) and at in reader.loose for reader, at in later)
+        parts = {unbroadcast(reader.operands[position].layout) for reader, position in later}
+        indirect = any(isinstance(reader, Loop) and at in reader.indirect for reader, at in later)
         if base in needed_whole or indirect or sum(part.size for part in parts) >= max(size, 1):
             operation.base = _copy(Ref(base, Layout.dense((size,))))
             backwards.append(operation.base)
@@ -49,7 +49,7 @@ def in_place(operations: Sequence[Operation], outputs: Sequence[Operation]) -> l
             saved = {part: _copy(Ref(base, part)) for part in parts}
             for reader, position in later:
                 layout = reader.operands[position].layout
-                part = distinct(layout)
+                part = unbroadcast(layout)
                 reader.operands[position] = Ref(saved[part], Layout.dense(part.shape).broadcast(layout.shape))
                 saved[part].buffer.pinned |= isinstance(reader, Call)
             backwards += saved.values()

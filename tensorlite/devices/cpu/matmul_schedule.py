@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorlite.compiler.steps import Access, Buffer, Product, Step, copy_kernel
+from tensorlite.compiler.steps import Access, Buffer, MatmulStep, Step, copy_kernel
 from tensorlite.core.layout import Layout
 from tensorlite.devices.cpu.llvm import Target
 
@@ -46,7 +46,7 @@ def _even(total: int, most: int, multiple: int) -> int:
     return ceil(ceil(total, ceil(total, most)), multiple) * multiple
 
 
-def tiling(product: Product, target: Target, threads: int) -> Tiling:
+def tiling(product: MatmulStep, target: Target, threads: int) -> Tiling:
     left = product.left or product.operands[0].layout
     *stack, rows, inner = left.shape
     columns, itemsize = product.result.layout.shape[-1], product.result.buffer.dtype.itemsize
@@ -92,10 +92,14 @@ def tiling(product: Product, target: Target, threads: int) -> Tiling:
 def pack_shared(steps: list[Step], target: Target) -> Iterator[Step]:
     """Yield the steps, with a kernel that packs the panels of each right operand that several products share."""
     writes = Counter(buffer for step in steps for buffer in {access.buffer for access in step.writes})
-    uses = Counter(step.operands[1] for step in steps if isinstance(step, Product))
+    uses = Counter(step.operands[1] for step in steps if isinstance(step, MatmulStep))
     packed: dict[Access, Access] = {}
     for step in steps:
-        if isinstance(step, Product) and uses[right := step.operands[1]] >= _FEWEST_USES and writes[right.buffer] <= 1:
+        if (
+            isinstance(step, MatmulStep)
+            and uses[right := step.operands[1]] >= _FEWEST_USES
+            and writes[right.buffer] <= 1
+        ):
             (*stack, inner, columns), (*_, down, across), offset = right.layout
             width = tiling(step, target, 1).width
             if not stack and columns > width and right not in packed:
