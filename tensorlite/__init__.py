@@ -17,18 +17,22 @@ from tensorlite.core.modes import no_grad
 from tensorlite.core.scopes import name_scope
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops import fallback as _fallback
+from tensorlite.ops.conversion import *
 from tensorlite.ops.creation import *
 from tensorlite.ops.elementwise import *
-from tensorlite.ops.inspection import *
 from tensorlite.ops.joining import *
+from tensorlite.ops.logic import *
 from tensorlite.ops.products import *
 from tensorlite.ops.random import get_rng_state, manual_seed, set_rng_state
 from tensorlite.ops.reductions import *
+from tensorlite.ops.rounding import *
 from tensorlite.ops.selection import *
 from tensorlite.ops.shapes import *
+from tensorlite.ops.tiling import *
 
 if _TYPE_CHECKING:
     from tensorlite import nn, optim, tpu
+    from tensorlite.ops.uncommon import *
     from tensorlite.profiling import profile
     from tensorlite.transforms.capture import Graph, capture, placeholder
     from tensorlite.transforms.custom import custom_vjp
@@ -79,9 +83,8 @@ def __dir__() -> list[str]:
 
 def _load_the_rest() -> None:
     """Define the NumPy names that are not everyday ones."""
-    for part in ("arrangement", "calculation", "interchange"):
-        module = _import_module(f"tensorlite.ops.{part}")
-        globals().update({name: getattr(module, name) for name in module.__all__})
+    names = vars(_import_module("tensorlite.ops.uncommon"))
+    globals().update({name: names[name] for name in names if not name.startswith("_") or name.startswith("__array_")})
 
 
 def __getattr__(name: str) -> _Any:

@@ -17,7 +17,7 @@ from tensorlite.core.modes import current
 from tensorlite.distributed.job import digest, job
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import random
-from tensorlite.ops.creation import array, as_tensor
+from tensorlite.ops.conversion import array, as_tensor
 from tensorlite.ops.joining import stack
 
 __all__ = ["DataLoader", "Dataset", "IterableDataset", "Subset", "TensorDataset", "default_collate", "random_split"]

@@ -15,9 +15,12 @@ from tensorlite.handle.convert import as_dtype, device_of
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.creation import as_tensor, asarray, zeros_like
-from tensorlite.ops.joining import along, concatenate, roll
-from tensorlite.ops.ufuncs import into
+from tensorlite.ops.arguments import along
+from tensorlite.ops.conversion import as_tensor, asarray
+from tensorlite.ops.creation import zeros_like
+from tensorlite.ops.joining import concatenate
+from tensorlite.ops.results import into
+from tensorlite.ops.tiling import roll
 from tensorlite.primitives import fourier
 
 __all__ = [

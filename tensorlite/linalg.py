@@ -2,8 +2,9 @@
 
 from numpy.linalg import LinAlgError
 
-from tensorlite.ops.matrices.factoring import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
-from tensorlite.ops.matrices.multiplying import (
+from tensorlite.ops.linalg.decompositions import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
+from tensorlite.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from tensorlite.ops.linalg.products import (
     cross,
     diagonal,
     matmul,
@@ -15,8 +16,7 @@ from tensorlite.ops.matrices.multiplying import (
     trace,
     vecdot,
 )
-from tensorlite.ops.matrices.norms import cond, matrix_norm, norm, vector_norm
-from tensorlite.ops.matrices.solving import inv, lstsq, matrix_rank, pinv, solve, tensorinv, tensorsolve
+from tensorlite.ops.linalg.solving import inv, lstsq, matrix_rank, pinv, solve, tensorinv, tensorsolve
 
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv", "lstsq",

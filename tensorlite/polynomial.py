@@ -14,8 +14,8 @@ from numpy.polynomial import Chebyshev, Hermite, HermiteE, Laguerre, Legendre, P
 from numpy.polynomial import set_default_printstyle as set_default_printstyle
 
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.calculation.common import floating, together
-from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.arguments import as_inexact
+from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import stack
@@ -36,8 +36,8 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
     def val(x: ArrayLike, c: ArrayLike, tensor: bool = True) -> Tensor:
         """Evaluate the series whose coefficients run along the first axis of `c`, by Clenshaw's rule."""
         if isinstance(x, list | tuple | np.ndarray | Tensor):
-            x, c = together(x, c)
-        c = floating(atleast_1d(c))
+            x, c = as_tensors(x, c)
+        c = as_inexact(atleast_1d(c))
         c = c.reshape(c.shape + (1,) * x.ndim) if tensor and isinstance(x, Tensor) else c
         # Adding zeros gives a constant the shape of `x`. For powers NumPy always does, though an infinity makes it NaN.
         total, later = c[-1] + x * 0 if len(c) == 1 or not recurrence(1, 0)[1] else c[-1], 0
@@ -47,7 +47,7 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
         return total
 
     def at_points(*points: ArrayLike, c: ArrayLike) -> Tensor:
-        first, *others, c = together(*points, c)
+        first, *others, c = as_tensors(*points, c)
         if any(other.shape != first.shape for other in others):
             raise ValueError(f"the coordinates need one shape, not {[each.shape for each in (first, *others)]}")
         return functools.reduce(lambda series, x: val(x, series, False), others, val(first, c))
@@ -72,7 +72,7 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
         """Return the basis up to degree `deg` at each of `x`, along a new last axis."""
         if operator.index(deg) < 0:
             raise ValueError(f"a degree cannot be negative, as {deg} is")
-        x = floating(atleast_1d(x))
+        x = as_inexact(atleast_1d(x))
         basis = [x * 0 + 1, recurrence(0, x)[0]]
         for k in range(1, deg):
             rising, fading = recurrence(k, x)

@@ -19,8 +19,8 @@ from tensorlite.core.tape import can_flow
 from tensorlite.handle.convert import device_of, holds_tensors
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import as_tensor
-from tensorlite.ops.interchange.host import from_numpy, to_numpy
+from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.host import from_numpy, to_numpy
 from tensorlite.ops.random import legacy_generator, note_draw
 
 __all__ = ["MT19937", "PCG64", "PCG64DXSM", "SFC64", "BitGenerator", "Philox", "SeedSequence"]

@@ -35,7 +35,7 @@ from tensorlite.distributed.shared_files import write_once
 from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import is_leaf, is_scalar, value_of
 from tensorlite.handle.tensor import Tensor
-from tensorlite.ops.creation import array
+from tensorlite.ops.conversion import array
 
 VERSION = 1
 _VERSION_KEY, _NEST_KEY = "tensorlite.version", "tensorlite.nest"

@@ -17,7 +17,7 @@ from tensorlite.core.modes import current, no_grad
 from tensorlite.distributed.process import launched_rank
 from tensorlite.distributed.shared_files import is_left_to_rank_0
 from tensorlite.handle.tensor import ArrayLike
-from tensorlite.ops.creation import array
+from tensorlite.ops.conversion import array
 
 __all__ = ["SummaryWriter"]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.modes import current
-from tensorlite.ops.interchange.host import to_numpy
+from tensorlite.ops.host import to_numpy
 
 _COMPARISONS = [
     "assert_allclose", "assert_almost_equal", "assert_approx_equal", "assert_array_almost_equal",

@@ -25,7 +25,7 @@ from tensorlite.handle.gradients import get_grad, set_grad
 from tensorlite.handle.leaving import decide
 from tensorlite.handle.memory import value_of, write
 from tensorlite.handle.tensor import Tensor, wrap_array
-from tensorlite.ops.creation import array
+from tensorlite.ops.conversion import array
 from tensorlite.primitives.pointwise import cast
 from tensorlite.primitives.shapes import full, reshape, subscript
 

@@ -11,13 +11,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensorlite.core.sizes import typical
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, view_of
-from tensorlite.ops.arrangement.choosing import within
-from tensorlite.ops.arrangement.grids import counters
-from tensorlite.ops.creation import (
-    as_shape,
-    as_tensor,
-    zeros,
-)
+from tensorlite.ops.arguments import as_shape
+from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.creation import sparse_indices, zeros
+from tensorlite.ops.selection import bound_indices
 from tensorlite.ops.shapes import (
     ravel,
 )
@@ -64,6 +61,6 @@ def as_strided(
     if not x.flags.forc:
         raise ValueError("as_strided needs a contiguous array; pass a .copy(), or use sliding_window_view")
     positions = zeros(shape, np.intp, device=x.device)
-    for counter, stride in zip(counters(shape, x.device), strides, strict=True):
+    for counter, stride in zip(sparse_indices(shape, x.device), strides, strict=True):
         positions += counter * (stride // x.itemsize)
-    return view_of(ravel(x, "A")[within(positions, x.size, "raise", "as_strided")], writeable=False)
+    return view_of(ravel(x, "A")[bound_indices(positions, x.size, "raise", "as_strided")], writeable=False)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.nn import functional as F
 from tensorlite.nn.layer import Layer, fill_uniform, new_parameter
-from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.neural.arguments import Ints, per_axis
 from tensorlite.ops.neural.convolution import window_for
 

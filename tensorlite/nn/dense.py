@@ -13,7 +13,7 @@ from tensorlite.nn import functional as F
 from tensorlite.nn import init
 from tensorlite.nn.layer import Layer, fill_uniform, new_parameter, settings
 from tensorlite.nn.module import Module, Parameter
-from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.neural.arguments import Ints
 from tensorlite.ops.neural.dense import checked_rate, padding_row
 

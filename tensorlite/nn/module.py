@@ -15,7 +15,7 @@ from tensorlite.core.scopes import module_scope
 from tensorlite.handle.memory import is_scalar, replace, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.nn.state import IncompatibleKeys, load_state
-from tensorlite.ops import creation
+from tensorlite.ops import conversion, creation
 
 
 class Parameter(Tensor):
@@ -25,7 +25,7 @@ class Parameter(Tensor):
 
     def __new__(cls, data: ArrayLike, requires_grad: bool = True) -> Any:
         with no_grad():
-            return wrap_array(value_of(creation.tensor(data)), cls).requires_grad_(requires_grad)
+            return wrap_array(value_of(conversion.tensor(data)), cls).requires_grad_(requires_grad)
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
         pass
@@ -109,7 +109,7 @@ class Module:
     def register_buffer(self, name: str, tensor: ArrayLike, persistent: bool = True) -> None:
         """Set an attribute to state that is not trained, which `to` moves. `state_dict` holds it if `persistent`."""
         if tensor is not None and (not isinstance(tensor, Tensor) or is_scalar(tensor)):
-            tensor = creation.tensor(tensor)
+            tensor = conversion.tensor(tensor)
         self._register(name, tensor, Tensor)
         self._buffers = {**(self._buffers or {}), name: persistent}
 

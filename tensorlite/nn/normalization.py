@@ -9,7 +9,7 @@ from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.nn import functional as F
 from tensorlite.nn import init
 from tensorlite.nn.layer import Layer, new_parameter, new_tensor
-from tensorlite.ops.creation import as_shape
+from tensorlite.ops.arguments import as_shape
 from tensorlite.ops.neural.arguments import Ints, beside
 
 

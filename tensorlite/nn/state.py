@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorlite.core.modes import no_grad
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import asarray
+from tensorlite.ops.conversion import asarray
 
 
 class IncompatibleKeys(NamedTuple):

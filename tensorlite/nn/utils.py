@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorlite.core.modes import no_grad
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import asarray, zeros
+from tensorlite.ops.conversion import asarray
+from tensorlite.ops.creation import zeros
 from tensorlite.ops.elementwise import isfinite, minimum
 from tensorlite.ops.joining import concatenate
 

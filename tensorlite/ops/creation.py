@@ -1,4 +1,4 @@
-"""Making Tensors from data, from a shape, or from a range."""
+"""Making Tensors from a shape or a range."""
 
 from __future__ import annotations
 
@@ -9,170 +9,22 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core import dtypes
-from tensorlite.core.device import device as find_device
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Shape, Size, same, typical
-from tensorlite.core.value import SHARED, Value, layout_of
-from tensorlite.handle.convert import as_dtype, as_value, device_of, holds_tensors, operands
-from tensorlite.handle.flat import Flat
-from tensorlite.handle.leaving import peek
-from tensorlite.handle.memory import is_scalar, value_of
+from tensorlite.core.value import Value, layout_of
+from tensorlite.handle.convert import as_value, device_of, holds_tensors, operands
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.delegation import by_numpy, delegates
+from tensorlite.ops.arguments import as_order, as_shape, on_axis, on_host
+from tensorlite.ops.conversion import asarray, from_numpy, has_order, is_fortran_only, requested_device, tensor
+from tensorlite.ops.delegation import delegates
 from tensorlite.primitives import shapes
 
 __all__ = [
-    "arange", "array", "asarray", "ascontiguousarray", "astype", "copy", "empty", "empty_like", "eye", "full",
-    "full_like", "identity", "linspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
+    "arange", "empty", "empty_like", "eye", "full", "full_like", "identity", "linspace", "ones", "ones_like", "zeros",
+    "zeros_like",
 ]  # fmt: skip
-
-
-def as_shape(shape: Any) -> Shape:
-    """Return one size or a sequence of them as a tuple of ints and named sizes."""
-    if type(shape) is int or type(shape) is Size or getattr(shape, "ndim", 1) == 0 or not hasattr(shape, "__iter__"):
-        shape = (shape,)
-    return tuple([size if type(size) is Size else operator.index(size) for size in shape])
-
-
-def as_tensor(a: ArrayLike, *others: ArrayLike) -> Tensor:
-    """Return a Tensor as it is. Anything else follows a Tensor among the `others`, and on the CPU shares its memory."""
-    return a if isinstance(a, Tensor) else asarray(a, device=device_of(others))
-
-
-def as_target(a: ArrayLike) -> Tensor:
-    """Return a Tensor whose writes reach `a`, which for an ndarray has to be on the CPU."""
-    return a if isinstance(a, Tensor) else asarray(a, device="cpu")
-
-
-def as_tensors(arrays: Sequence[ArrayLike]) -> list[Tensor]:
-    """Return Tensors. What is not one yet follows those that are to their device."""
-    device = device_of(arrays)
-    return [a if isinstance(a, Tensor) else asarray(a, device=device) for a in arrays]
-
-
-def as_order(order: str | None, default: str, allowed: str = "CFAK") -> str:
-    """Return the capital letter for a memory order."""
-    if order is not None and not isinstance(order, str):
-        raise TypeError(f"order must be a string, not {type(order).__name__}")
-    letter = default if order is None else order.upper()
-    if len(letter) != 1 or letter not in allowed:
-        raise ValueError(f"order must be one of {', '.join(map(repr, allowed))}, not {order!r}")
-    return letter
-
-
-def _place(device: Any, like: Any) -> Any:
-    """Return the device that a caller asked for by either keyword, if any."""
-    if like is None:
-        return device
-    if not hasattr(like, "__array_function__"):
-        raise TypeError(f"like must be a Tensor or an ndarray, not {type(like).__name__}")
-    return device or like.device
-
-
-def _has_order(value: Value, order: str) -> bool:
-    if order not in ("C", "F"):
-        return True
-    layout = layout_of(value)
-    return (layout if order == "C" else layout.permute(range(value.ndim)[::-1])).is_contiguous
-
-
-def _is_fortran(value: Value) -> bool:
-    return _has_order(value, "F") and not _has_order(value, "C")
-
-
-def _copied(value: Value, order: str) -> Value:
-    if order == "F" or (order == "A" and _is_fortran(value)):
-        axes = tuple(range(value.ndim)[::-1])
-        return shapes.permute(shapes.copy(shapes.permute(value, axes=axes), order="C"), axes=axes)
-    return shapes.copy(value, order="C" if order in ("C", "A") else "K")
-
-
-@implements(np.array)
-def array(
-    object: ArrayLike,
-    dtype: Any = None,
-    *,
-    copy: bool | None = True,
-    order: str | None = "K",
-    subok: bool = False,
-    ndmin: int = 0,
-    ndmax: int = 0,
-    like: Any = None,
-    device: Any = None,
-) -> Tensor:
-    """Return a Tensor of these values: a copy, unless `copy` says otherwise. Gradients flow through it."""
-    if type(copy) is str:
-        raise ValueError(f"copy is True, False or None, not {copy!r}")
-    dtype = None if dtype is None else dtypes.checked(dtype)
-    device = None if device is like is None else find_device(_place(device, like))
-    order = "K" if order is None or order == "K" else as_order(order, "K")
-    is_simple = type(object) is list and order == "K" and copy is not False and not (device or ndmin or ndmax)
-    if is_simple and (made := by_numpy(np.array, (object, dtype))) is not NotImplemented:
-        return made
-    object = object.copy() if type(object) is Flat else object
-    is_array = isinstance(object, np.ndarray) or (isinstance(object, Tensor) and not is_scalar(object))
-    given = as_value(object, None if is_array else dtype, device)
-    if ndmax and given.ndim > ndmax:
-        raise ValueError(f"an array of shape {given.shape} has more axes than ndmax={ndmax}")
-    value = given if dtype is None else as_dtype(given, dtype)
-    if device is not None and value.device is not device:
-        value = shapes.transfer(value, device=device)
-    if (copy and value is given) or not _has_order(value, order):
-        value = _copied(value, order)
-    if copy is False and (value is not given or not (is_array or value.memory == SHARED)):
-        raise ValueError("unable to avoid a copy while creating an array as requested")
-    if value is given and isinstance(object, Tensor):
-        result = object if is_array else wrap_array(shapes.copy(value))
-    else:
-        if value.memory == SHARED:  # A view of our own, whose shape the ndarray's owner cannot change.
-            value = Value(value.data.view(), value.device, memory=SHARED)
-        result = wrap_array(value)
-    return result[(None,) * (ndmin - result.ndim)] if result.ndim < ndmin else result
-
-
-@implements(np.asarray, np.asanyarray)
-def asarray(
-    a: ArrayLike,
-    dtype: Any = None,
-    order: str | None = None,
-    *,
-    device: Any = None,
-    copy: bool | None = None,
-    like: Any = None,
-) -> Tensor:
-    """Return a Tensor of these values, which shares the memory of a Tensor or an ndarray where it can."""
-    return array(a, dtype, copy=copy, order=order, device=device, like=like)
-
-
-@implements(np.ascontiguousarray)
-def ascontiguousarray(a: ArrayLike, dtype: Any = None, *, like: Any = None) -> Tensor:
-    """Return the values in C order, with at least one axis."""
-    return array(a, dtype, copy=None, order="C", ndmin=1, like=like)
-
-
-def tensor(data: ArrayLike, dtype: Any = None, *, device: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return a copy of `data`.
-
-    With `requires_grad` the copy is a new leaf. Without, gradients flow through it to any Tensors in `data`.
-    """
-    result = array(data, dtype, device=device)
-    if requires_grad and result.requires_grad:
-        result = wrap_array(shapes.detach(value_of(result)))
-    return result.requires_grad_() if requires_grad else result
-
-
-@implements(np.copy)
-def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Tensor:
-    """Return a copy, through which gradients flow."""
-    return wrap_array(_copied(as_value(a), as_order(order, "K")))
-
-
-@implements(np.astype)
-def astype(x: Tensor, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
-    """Return the elements in another dtype."""
-    result = as_tensor(x).astype(dtype, copy=copy)
-    return result if device is None else result.to(find_device(device))
 
 
 def _filled(shape: Any, fill: Value, axes: str | Sequence[int], requires_grad: bool) -> Tensor:
@@ -224,10 +76,10 @@ def full_like(
     like = as_value(a)
     shape = like.shape if shape is None else as_shape(shape)
     axes: str | Sequence[int] = as_order(order, "K")
-    if axes == "K" and len(shape) == like.ndim > 1 and not _has_order(like, "C"):
-        axes = "F" if _has_order(like, "F") else layout_of(like).order
+    if axes == "K" and len(shape) == like.ndim > 1 and not has_order(like, "C"):
+        axes = "F" if has_order(like, "F") else layout_of(like).order
     elif axes in ("K", "A"):
-        axes = "F" if axes == "A" and _is_fortran(like) else "C"
+        axes = "F" if axes == "A" and is_fortran_only(like) else "C"
     fill = asarray(fill_value, like.dtype if dtype is None else dtype, device=device or like.device)
     return _filled(shape, value_of(fill), axes, requires_grad)
 
@@ -242,7 +94,7 @@ def _constant(name: str, fill: int) -> Callable[..., Tensor]:
         like: Any = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        value = as_value(fill, dtypes.checked(dtype), _place(device, like))
+        value = as_value(fill, dtypes.checked(dtype), requested_device(device, like))
         return _filled(shape, value, as_order(order, "C", "CF"), requires_grad)
 
     function.__name__ = function.__qualname__ = name
@@ -274,18 +126,6 @@ ones, ones_like = _constant("ones", 1), _constant_like("ones_like", 1)
 empty, empty_like = _constant("empty", 0), _constant_like("empty_like", 0)
 
 
-def from_numpy(made: np.ndarray, device: Any = None, like: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return a Tensor that takes over a new ndarray."""
-    place = find_device(_place(device, like))
-    result = wrap_array(Value(place.from_host(made.astype(dtypes.checked(made.dtype), copy=False)), place))
-    return result.requires_grad_() if requires_grad else result
-
-
-def on_host(x: Any) -> Any:
-    """Return the values of a Tensor that decides a result's shape, and anything else as it is."""
-    return peek(value_of(x), "a result whose shape depends on them")[()] if isinstance(x, Tensor) else x
-
-
 def _finished(result: Tensor, device: Any, requires_grad: bool) -> Tensor:
     return tensor(result, device=device, requires_grad=requires_grad) if device or requires_grad else result
 
@@ -311,7 +151,7 @@ def arange(
     if stop is None:
         raise TypeError("arange needs a stop")
     start, step = 0 if start is None else start, 1 if step is None else step
-    device = _place(device, like) or device_of((start, stop, step))
+    device = requested_device(device, like) or device_of((start, stop, step))
     if Size in (type(start), type(stop)) and all(getattr(x, "kind", type(x)) is int for x in (start, stop, step)):
         zero = as_value(0, dtypes.checked(np.intp if dtype is None else dtype), device)
         count = -((start - stop) // step)
@@ -388,3 +228,8 @@ def eye(
 def identity(n: int, dtype: Any = None, *, like: Any = None) -> Tensor:
     """Return the identity matrix."""
     return eye(n, dtype=dtype, like=like)
+
+
+def sparse_indices(shape: Shape, device: Any, dtype: Any = None) -> list[Tensor]:
+    """Return, for each axis, its positions, shaped to broadcast against the others."""
+    return [on_axis(arange(size, dtype=dtype, device=device), axis, len(shape)) for axis, size in enumerate(shape)]

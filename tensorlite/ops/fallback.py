@@ -17,8 +17,8 @@ from tensorlite.handle.leaving import peek
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS
 from tensorlite.handle.tensor import Tensor, linked, wrap, wrap_array
-from tensorlite.ops.creation import as_tensor
-from tensorlite.ops.ufuncs import into
+from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.results import into
 
 
 def run_in_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

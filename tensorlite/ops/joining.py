@@ -1,39 +1,34 @@
-"""Functions that put arrays together, take them apart, or repeat them."""
+"""Joining and splitting arrays."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core import dtypes
 from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.nests import flatten, unflatten
 from tensorlite.core.shortcuts import apply_unary
-from tensorlite.core.sizes import Size, same, typical
+from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
-from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap_array
-from tensorlite.ops.creation import as_shape, as_tensor, as_tensors, copy, on_host
-from tensorlite.ops.delegation import delegates
-from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims, ravel, reshape
-from tensorlite.ops.ufuncs import into
+from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.arguments import along, as_shape
+from tensorlite.ops.conversion import array, as_tensor, as_tensors, copy
+from tensorlite.ops.results import into
+from tensorlite.ops.shapes import atleast_1d, atleast_2d, atleast_3d, moveaxis, ravel
 from tensorlite.primitives import shapes
 
 __all__ = [
-    "array_split", "column_stack", "concat", "concatenate", "hstack", "repeat", "roll", "split", "stack", "tile",
-    "vstack",
+    "array_split", "block", "column_stack", "concat", "concatenate", "dsplit", "dstack", "hsplit", "hstack",
+    "row_stack", "split", "stack", "unstack", "vsplit", "vstack",
 ]  # fmt: skip
-
-
-def along(axis: int, item: Any) -> tuple[Any, ...]:
-    """Return the index that applies `item` to one axis."""
-    return (*(slice(None),) * axis, item)
 
 
 @implements(np.concatenate)
@@ -51,7 +46,7 @@ def concatenate(
     if axis is None:
         # Here alone a Python number is an array, and it does not widen the others.
         common = dtypes.result_type(*operands(*arrays))
-        arrays = [ravel(a) for a in as_tensors([np.array(a, common) if type(a) in NUMBERS else a for a in arrays])]
+        arrays = [ravel(a) for a in as_tensors(*[np.array(a, common) if type(a) in NUMBERS else a for a in arrays])]
     device = device_of(arrays)
     return _joined([as_value(a, None, device) for a in arrays], axis or 0, out, dtype, casting)
 
@@ -84,7 +79,7 @@ def _joined(parts: list[Value], axis: int, out: Any, dtype: Any, casting: Any) -
 
 def stacked(arrays: Sequence[ArrayLike]) -> list[Tensor]:
     """Return what one of the stacking functions was given, as Tensors on one device."""
-    return as_tensors(_listed(arrays, "stack"))
+    return as_tensors(*_listed(arrays, "stack"))
 
 
 @implements(np.stack)
@@ -108,6 +103,9 @@ def vstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_
     return concatenate([atleast_2d(a) for a in stacked(tup)], 0, dtype=dtype, casting=casting)
 
 
+row_stack = vstack
+
+
 @implements(np.hstack)
 def hstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Join arrays side by side."""
@@ -115,10 +113,43 @@ def hstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
+@implements(np.dstack)
+def dstack(tup: Sequence[ArrayLike]) -> Tensor:
+    """Join arrays along the third axis."""
+    return concatenate([atleast_3d(a) for a in stacked(tup)], 2)
+
+
 @implements(np.column_stack)
 def column_stack(tup: Sequence[ArrayLike]) -> Tensor:
     """Join vectors, as columns, and matrices side by side."""
     return concatenate([a if a.ndim > 1 else atleast_2d(a).T for a in stacked(tup)], 1)
+
+
+def _depth(blocks: Any) -> int:
+    """Return how deeply the arrays of `block` are nested, which must be the same for all."""
+    if type(blocks) is tuple:
+        raise TypeError("block arranges arrays in lists only; make a tuple a list, or an array with tl.array")
+    if not isinstance(blocks, list):
+        return 0
+    depths = set(map(_depth, blocks))
+    if len(depths) != 1:
+        raise ValueError("block needs lists that are not empty, with all arrays nested equally deeply")
+    return depths.pop() + 1
+
+
+@implements(np.block)
+def block(arrays: Any) -> Tensor:
+    """Join nested lists of arrays: the innermost along the last axis, the next along the one before, and so on."""
+    depth, (leaves, structure) = _depth(arrays), flatten(arrays)
+    parts = as_tensors(*leaves)
+    rank = max(depth, *(part.ndim for part in parts))
+
+    def joined(blocks: Any, depth: int) -> Tensor:
+        if not depth:
+            return array(blocks, copy=None, ndmin=rank)
+        return concatenate([joined(each, depth - 1) for each in blocks], -depth)
+
+    return joined(unflatten(structure, parts), depth) if depth else copy(parts[0])
 
 
 @implements(np.array_split)
@@ -146,41 +177,35 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tenso
     return parts
 
 
-@implements(np.roll)
-def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Tensor:
-    """Shift the elements along an axis. Those that fall off the end come in at the start."""
-    a = as_tensor(a)
-    if axis is None:
-        return reshape(roll(ravel(a), shift, 0), a.shape)
-    result = a
-    for by, each in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
-        size = a.shape[each]
-        if by := (int(by) if type(size) is Size else int(by) % (size or 1)):
-            result = wrap_array(apply_unary(shapes.roll, value_of(result), {"shift": by, "axis": int(each)}))
-    return copy(a) if result is a else result
+def _split(name: str, ary: ArrayLike, indices_or_sections: Any, least: int, axis: int) -> list[Tensor]:
+    ary = as_tensor(ary)
+    if ary.ndim < least:
+        raise ValueError(f"{name} needs an array with at least {least} axes, not shape {ary.shape}")
+    return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
 
 
-@delegates(np.tile)
-def tile(A: ArrayLike, reps: Any) -> Tensor:
-    """Repeat the whole array `reps` times along each axis."""
-    a, reps = as_tensor(A), as_shape(reps)
-    rank = max(a.ndim, len(reps))
-    pairs = list(zip((1,) * (rank - len(reps)) + reps, (1,) * (rank - a.ndim) + a.shape, strict=True))
-    spread = reshape(a, [size for _, length in pairs for size in (1, length)])
-    copies = copy(broadcast_to(spread, [size for pair in pairs for size in pair]), "C")
-    return reshape(copies, [count * length for count, length in pairs])
+@implements(np.vsplit)
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Tensor]:
+    """As `split`, between rows."""
+    return _split("vsplit", ary, indices_or_sections, 2, 0)
 
 
-@delegates(np.repeat)
-def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tensor:
-    """Repeat each element, along an axis or after flattening."""
-    a = ravel(a) if axis is None else atleast_1d(a)
-    axis = normalize_axis_index(axis or 0, a.ndim)
-    before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    if type(repeats) is not Size and np.ndim(repeats):
-        return a[along(axis, np.repeat(np.arange(size), on_host(repeats)))]
-    count = repeats if type(repeats) is Size else operator.index(repeats)
-    if typical(count) < 0:
-        raise ValueError(f"repeat needs a count that is not negative, not {count}")
-    copies = copy(broadcast_to(expand_dims(a, axis + 1), (*before, size, count, *after)), "C")
-    return reshape(copies, (*before, size * count, *after))
+@implements(np.hsplit)
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Tensor]:
+    """As `split`, between columns, or along a vector."""
+    return _split("hsplit", ary, indices_or_sections, 1, 1)
+
+
+@implements(np.dsplit)
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Tensor]:
+    """As `split`, along the third axis."""
+    return _split("dsplit", ary, indices_or_sections, 3, 2)
+
+
+@implements(np.unstack)
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """Return views of the slices along an axis."""
+    x = as_tensor(x)
+    if x.ndim == 0:
+        raise ValueError("unstack needs an array with at least one axis")
+    return tuple(moveaxis(x, axis, 0))

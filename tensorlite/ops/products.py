@@ -1,4 +1,4 @@
-"""Matrix products and their relatives."""
+"""Products of matrices and vectors."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ from tensorlite.handle.convert import as_dtype, as_value, device_of
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.creation import as_tensors, asarray
+from tensorlite.ops.conversion import array, as_tensors, asarray
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import multiply
+from tensorlite.ops.joining import stack
+from tensorlite.ops.results import as_result, into
 from tensorlite.ops.shapes import moveaxis, ndim, ravel, reshape, transpose
-from tensorlite.ops.ufuncs import into
 from tensorlite.primitives import products, shapes
 
-__all__ = ["dot", "inner", "matmul", "outer", "tensordot"]
+__all__ = ["cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot", "vecmat"]
 
 
 def _product(x: Value, y: Value) -> Value:
@@ -61,7 +63,7 @@ def generalized(
     signature: Any = None,
 ) -> Tensor:
     """Give a `product` the keywords of a generalized ufunc. It takes and makes `ranks` axes, at the end."""
-    name, arrays = ufunc.__name__, as_tensors(operands)
+    name, arrays = ufunc.__name__, as_tensors(*operands)
     if any(array.ndim < rank for array, rank in zip(arrays, ranks, strict=False)):
         raise ValueError(f"{name} of shapes {arrays[0].shape} and {arrays[1].shape}: it needs {ufunc.signature}")
     if (axis is not None or keepdims) and ufunc is not np.vecdot:
@@ -100,7 +102,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> 
 @implements(np.tensordot)
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
     """Return the sum of products over pairs of axes, or over the last `axes` of `a` and the first of `b`."""
-    a, b = as_tensors((a, b))
+    a, b = as_tensors(a, b)
     ours, theirs = axes if np.iterable(axes) else (tuple(range(-axes, 0)), tuple(range(axes)))
     ours, theirs = normalize_axis_tuple(ours, a.ndim), normalize_axis_tuple(theirs, b.ndim)
     inner = [a.shape[axis] for axis in ours]
@@ -118,7 +120,7 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
 def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Tensor:
     """Return the sum of products over the last axis of `a` and the last but one of `b`."""
     if ndim(a) == 0 or ndim(b) == 0:
-        return multiply(*as_tensors((a, b)), out=out)
+        return multiply(*as_tensors(a, b), out=out)
     return matmul(a, b, out) if ndim(b) <= 2 else into(out, value_of(tensordot(a, b, (-1, -2))), "dot")
 
 
@@ -131,5 +133,74 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> Tensor:
 @implements(np.outer)
 def outer(a: ArrayLike, b: ArrayLike, out: Any = None) -> Tensor:
     """Return the product of every element of `a` with every element of `b`."""
-    a, b = as_tensors((a, b))
+    a, b = as_tensors(a, b)
     return multiply(ravel(a)[:, None], ravel(b), out=out)
+
+
+@delegates(np.vdot)
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
+    """Return the sum of the products of the conjugates of `a` with `b`, both flattened."""
+    a, b = as_tensors(a, b)
+    return ravel(a).conj() @ ravel(b)
+
+
+def _matvec(matrix: Tensor, vector: Tensor) -> Tensor:
+    return (matrix @ vector[..., None])[..., 0]
+
+
+def _vecmat(vector: Tensor, matrix: Tensor) -> Tensor:
+    return (vector.conj()[..., None, :] @ matrix)[..., 0, :]
+
+
+def _vecdot(x: Tensor, y: Tensor) -> Tensor:
+    return _vecmat(x, y[..., None])[..., 0]
+
+
+@implements(np.vecdot)
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
+    """Return the dot products of two stacks of vectors, the first conjugated."""
+    return generalized(np.vecdot, _vecdot, (1, 1, 0), (x1, x2), out, **options)
+
+
+@implements(np.matvec)
+def matvec(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
+    """Return the products of a stack of matrices with a stack of vectors."""
+    return generalized(np.matvec, _matvec, (2, 1, 1), (x1, x2), out, **options)
+
+
+@implements(np.vecmat)
+def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
+    """Return the products of a stack of vectors, conjugated, with a stack of matrices."""
+    return generalized(np.vecmat, _vecmat, (1, 2, 1), (x1, x2), out, **options)
+
+
+@implements(np.kron)
+def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """Return the Kronecker product: a copy of `b`, scaled, in the place of each element of `a`."""
+    a, b = as_tensors(a, b)
+    rank = max(a.ndim, b.ndim)
+    a, b = (array(x, copy=None, ndmin=rank) for x in (a, b))
+    blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
+    return reshape(blocks, [outer * inner for outer, inner in zip(a.shape, b.shape, strict=True)])
+
+
+@delegates(np.cross)
+def cross(a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Tensor:
+    """Return the cross product of vectors of three components, or of two with 0 for the third."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = as_tensors(a, b)
+    if not a.ndim or not b.ndim:
+        raise ValueError("cross needs arrays with at least one axis")
+    left, right = list(moveaxis(a, axisa, 0)), list(moveaxis(b, axisb, 0))
+    if not {len(left), len(right)} <= {2, 3}:
+        raise ValueError(f"cross needs vectors of 2 or 3 components, not of {len(left)} and {len(right)}")
+    if 2 in (len(left), len(right)):
+        np.cross(np.ones(len(left)), np.ones(len(right)))  # For NumPy's word on vectors of two components.
+
+    def term(i: int, j: int) -> Any:
+        return left[i] * right[j] if i < len(left) and j < len(right) else 0
+
+    if len(left) == len(right) == 2:
+        return term(0, 1) - term(1, 0)
+    return as_result(moveaxis(stack([term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))], -1), -1, axisc))

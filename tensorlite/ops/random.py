@@ -20,7 +20,8 @@ from tensorlite.core.modes import current, using
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap
-from tensorlite.ops.creation import array, as_shape
+from tensorlite.ops.arguments import as_shape
+from tensorlite.ops.conversion import array
 from tensorlite.primitives.random import STEP, split, uniform
 
 STATE = array(np.frombuffer(os.urandom(8), np.uint64), device="cpu")

@@ -1,4 +1,4 @@
-"""Sums, extremes and statistics along axes."""
+"""Sums, products, extremes, means and variances along axes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core import dtypes
 from tensorlite.core.dtypes import DType
@@ -19,31 +19,22 @@ from tensorlite.handle.convert import as_dtype, as_value
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
-from tensorlite.ops.creation import as_tensor, as_tensors
+from tensorlite.ops.arguments import along, sorted_axes
+from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import maximum, sqrt
-from tensorlite.ops.joining import along
+from tensorlite.ops.results import into
 from tensorlite.ops.selection import where as choose
 from tensorlite.ops.shapes import atleast_1d, broadcast_to, diagonal, ravel
-from tensorlite.ops.ufuncs import into
 from tensorlite.primitives import pointwise, reductions, shapes
 from tensorlite.primitives.complaints import warn
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "max", "mean", "min", "prod",
-    "std", "sum", "trace", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "max", "mean", "min", "prod", "std",
+    "sum", "trace", "var",
 ]  # fmt: skip
 
 _BOOL = np.dtype(bool)
-_ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
-
-
-def sorted_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
-    if axis is None:
-        return _ALL_AXES[ndim]
-    if type(axis) is int:
-        return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
-    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
 def _widened(value: Value, dtype: Any, out: Any) -> Value:
@@ -195,7 +186,7 @@ def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, ap
         raise ValueError(f"diff needs an axis and an order that is not negative, not shape {a.shape} and order {n}")
     axis = normalize_axis_index(axis, a.ndim)
     edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-    parts = as_tensors([part for part in (prepend, a, append) if part is not None])
+    parts = as_tensors(*[part for part in (prepend, a, append) if part is not None])
     parts = [part if part.ndim else broadcast_to(part, edge) for part in parts]
     a = np.concatenate(parts, axis) if len(parts) > 1 else a
     for _ in range(n):

@@ -1,25 +1,52 @@
-"""Functions that choose among elements."""
+"""Selecting elements by condition or by index."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tensorlite.core import dtypes
+from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.handle.convert import as_value, device_of, operand, operands
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS, implements
-from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
-from tensorlite.ops.creation import arange, as_tensor, as_tensors, copy, zeros_like
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
+from tensorlite.ops.arguments import along
+from tensorlite.ops.conversion import as_tensor, as_tensors, asarray, copy
+from tensorlite.ops.creation import arange, sparse_indices
 from tensorlite.ops.delegation import delegates
-from tensorlite.ops.elementwise import maximum, minimum, positive, rint
-from tensorlite.ops.joining import along
-from tensorlite.ops.shapes import diagonal, ravel
-from tensorlite.ops.ufuncs import into
-from tensorlite.primitives import clipping, pointwise
+from tensorlite.ops.joining import stack
+from tensorlite.ops.results import into
+from tensorlite.ops.rounding import clip
+from tensorlite.ops.shapes import broadcast_arrays, ravel
+from tensorlite.primitives import pointwise
 
-__all__ = ["around", "clip", "diag", "nonzero", "round", "take", "take_along_axis", "tril", "triu", "where"]
+__all__ = [
+    "argwhere", "choose", "compress", "extract", "flatnonzero", "nonzero", "select", "take", "take_along_axis", "where",
+]  # fmt: skip
+
+
+def as_indices(indices: ArrayLike, device: Any, name: str) -> Tensor:
+    """Return integers or truth values as intp. An empty list counts as integers."""
+    index = asarray(indices, device=device)
+    if index.dtype.kind not in "biu" and (hasattr(indices, "dtype") or index.size):
+        raise TypeError(f"{name} needs integer indices, not {index.dtype}")
+    return index.astype(np.intp, copy=False)
+
+
+def bound_indices(index: Tensor, size: int, mode: str, name: str) -> Tensor:
+    """Bring positions into `range(size)` by wrapping or clipping them, or raise for one that is outside."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"{name}'s mode is 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode != "raise" and not same(size, 0):
+        return index % size if mode == "wrap" else clip(index, 0, size - 1)
+    try:
+        return wrap(pointwise.bounded(value_of(index), low=0, high=size - 1, what=f"{name}'s index"))
+    except IndexError as error:
+        raise ValueError(str(error).partition(": ")[2]) from None
 
 
 @implements(np.where)
@@ -40,47 +67,17 @@ def nonzero(a: ArrayLike) -> tuple[Tensor, ...]:
     return FUNCTIONS[None](np.nonzero, (as_tensor(a).detach(),), {})
 
 
-@implements(np.clip)
-def clip(
-    a: ArrayLike,
-    a_min: ArrayLike = None,
-    a_max: ArrayLike = None,
-    out: Any = None,
-    *,
-    min: ArrayLike = None,
-    max: ArrayLike = None,
-    **kwargs: Any,
-) -> Tensor:
-    """Limit the elements to a range. At a bound, the gradient is split evenly with it."""
-    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
-        raise ValueError("clip takes its bounds as a_min and a_max, or as min and max, but not as both")
-    low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    a = as_tensor(a, low, high)
-    if a.dtype.kind in "iu":  # A Python integer may lie beyond the dtype, and then limits nothing.
-        low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
-        high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
-    if low is None:
-        return positive(a, out, **kwargs) if high is None else minimum(a, high, out, **kwargs)
-    if high is None:
-        return maximum(a, low, out, **kwargs)
-    if kwargs:
-        return minimum(maximum(a, low), high, out, **kwargs)
-    return into(out, clipping.clip(*operands(a, low, high)), "clip", broadcasts=True)
+@delegates(np.flatnonzero)
+def flatnonzero(a: ArrayLike) -> Tensor:
+    """Return the flat positions of the elements that are not zero."""
+    return nonzero(ravel(a))[0]
 
 
-@delegates(np.round, np.around)
-def round(a: ArrayLike, decimals: int = 0, out: Any = None) -> Tensor:
-    """Round to a number of decimals, with halves going to the even neighbour."""
+@delegates(np.argwhere)
+def argwhere(a: ArrayLike) -> Tensor:
+    """Return the index of each element that is not zero, as a row."""
     a = as_tensor(a)
-    scale = 10.0 ** abs(decimals)
-    if a.dtype.kind in "iu":
-        result = copy(a) if decimals >= 0 else (rint(a / scale) * scale).astype(a.dtype)
-    else:
-        result = rint(a) if not decimals else rint(a * scale) / scale if decimals > 0 else rint(a / scale) * scale
-    return into(out, value_of(result), "round")
-
-
-around = round
+    return stack(nonzero(a), 1) if a.ndim else flatnonzero(a)[:, None][:, :0]
 
 
 @implements(np.take)
@@ -101,7 +98,7 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Any = N
 @implements(np.take_along_axis)
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Tensor:
     """Return, for each line along `axis`, the elements at that line's `indices`."""
-    arr, indices = as_tensors([arr, indices])
+    arr, indices = as_tensors(arr, indices)
     arr = ravel(arr) if axis is None else arr
     axis = normalize_axis_index(axis or 0, arr.ndim)
     if indices.dtype.kind not in "iu":
@@ -114,36 +111,46 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
     return arr[(*lines[:axis], indices.to(arr.device), *lines[axis + 1 :])]
 
 
-def _below(m: Tensor, k: int) -> Tensor:
-    if m.ndim == 0:
-        raise TypeError("a triangle needs an array with at least one axis")
-    rows, columns = (arange(size, device=m.device) for size in (m.shape * 2)[-2:])
-    return rows[:, None] + k >= columns
+@delegates(np.choose)
+def choose(a: ArrayLike, choices: ArrayLike, out: Any = None, mode: str = "raise") -> Tensor:
+    """Take each element from the choice that `a` names there."""
+    if isinstance(choices, list | tuple):
+        dtype, device = dtypes.result_type(*operands(*choices)), device_of((a, *choices))
+        choices = stack(broadcast_arrays(*(asarray(choice, dtype, device=device) for choice in choices)))
+    table = as_tensors(choices, a)[0]
+    if table.ndim == 0:
+        raise TypeError("choose needs a sequence of choices, not one number")
+    which = bound_indices(as_indices(a, table.device, "choose"), table.shape[0], mode, "choose")
+    broadcast_shapes(which.shape, table.shape[1:])
+    return into(out, value_of(table[(copy(which), *sparse_indices(table.shape[1:], table.device))]), "choose", "unsafe")
 
 
-@delegates(np.tril)
-def tril(m: ArrayLike, k: int = 0) -> Tensor:
-    """Return the matrices with zeros above their `k`th diagonal."""
-    m = as_tensor(m)
-    return where(_below(m, k), m, zeros_like(m, shape=()))
-
-
-@delegates(np.triu)
-def triu(m: ArrayLike, k: int = 0) -> Tensor:
-    """Return the matrices with zeros below their `k`th diagonal."""
-    m = as_tensor(m)
-    return where(_below(m, k - 1), zeros_like(m, shape=()), m)
-
-
-@implements(np.diag)
-def diag(v: ArrayLike, k: int = 0) -> Tensor:
-    """Return a matrix's `k`th diagonal, or the matrix that has a vector there."""
-    v = as_tensor(v)
-    if v.ndim == 2:
-        return diagonal(v, k)
-    if v.ndim != 1:
-        raise ValueError(f"diag needs a vector or a matrix, not shape {v.shape}")
-    result = zeros_like(v, shape=(v.shape[0] + abs(k),) * 2)
-    steps = arange(v.shape[0], device=v.device)
-    result[steps + max(-k, 0), steps + max(k, 0)] = v
+@implements(np.select)
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Tensor:
+    """Take each element from the choice whose condition is the first to hold there, or from `default`."""
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError(f"select needs as many choices as conditions, and at least one, not {len(choicelist)}")
+    device = device_of((*condlist, *choicelist, default))
+    dtype = dtypes.result_type(*operands(*choicelist, default))
+    result = asarray(default, dtype, device=device)
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        condition = asarray(condition, device=device)
+        if condition.dtype.kind != "b":
+            raise TypeError(f"select needs boolean conditions, not {condition.dtype}")
+        result = where(condition, asarray(choice, dtype, device=device), result)
     return result
+
+
+@delegates(np.compress)
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: Any = None) -> Tensor:
+    """Return the slices along an axis, or the elements, where `condition` holds."""
+    if np.ndim(condition) != 1:
+        raise ValueError(f"compress needs a vector as its condition, not shape {np.shape(condition)}")
+    condition, a = as_tensors(condition, a)
+    return take(a, flatnonzero(condition), axis, out)
+
+
+@delegates(np.extract)
+def extract(condition: ArrayLike, arr: ArrayLike) -> Tensor:
+    """Return the elements where `condition` holds, as a vector."""
+    return compress(ravel(condition), arr)

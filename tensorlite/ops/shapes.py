@@ -1,4 +1,4 @@
-"""Functions that show the same elements in another shape or order."""
+"""Reshaping, transposing, flipping and broadcasting: views of the same elements."""
 
 from __future__ import annotations
 
@@ -10,21 +10,24 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tensorlite.core import sizes
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_unary
-from tensorlite.core.sizes import Shape, Size, broadcast_shapes, could_be_same, same, typical
+from tensorlite.core.sizes import Shape, Size, could_be_same, same, typical
 from tensorlite.core.value import PRIVATE, Value, layout_of
 from tensorlite.handle import direct
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, linked, view_of, wrap_array
-from tensorlite.ops.creation import as_order, as_shape, as_tensor, as_tensors, zeros_like
+from tensorlite.ops.arguments import as_order, as_shape
+from tensorlite.ops.conversion import as_tensor, as_tensors
+from tensorlite.ops.creation import zeros_like
 from tensorlite.primitives import pointwise, shapes
 
 __all__ = [
-    "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "diagonal", "expand_dims", "flip", "imag",
-    "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel", "real", "reshape", "shape", "size", "squeeze",
-    "swapaxes", "transpose",
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "diagonal",
+    "expand_dims", "flip", "fliplr", "flipud", "imag", "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel",
+    "real", "reshape", "rollaxis", "rot90", "shape", "size", "squeeze", "swapaxes", "transpose",
 ]  # fmt: skip
 
 
@@ -139,6 +142,15 @@ def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Tensor:
     return transpose(a, [moved[axis] if axis in moved else next(others) for axis in range(a.ndim)])
 
 
+@implements(np.rollaxis)
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Tensor:
+    """Return a view with `axis` moved in front of the axis that was at `start`."""
+    a = as_tensor(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
+    return moveaxis(a, axis, start - (axis < start))
+
+
 @implements(np.expand_dims)
 def expand_dims(a: ArrayLike, axis: Any) -> Tensor:
     """Return a view with new axes of length 1."""
@@ -163,7 +175,7 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Tensor:
 
 
 def _at_least(arrays: Sequence[ArrayLike], rank: int) -> Any:
-    raised = [a if a.ndim >= rank else a[(None,) * (rank - a.ndim)] for a in as_tensors(arrays)]
+    raised = [a if a.ndim >= rank else a[(None,) * (rank - a.ndim)] for a in as_tensors(*arrays)]
     return raised[0] if len(raised) == 1 else tuple(raised)
 
 
@@ -179,12 +191,57 @@ def atleast_2d(*arys: ArrayLike) -> Any:
     return _at_least(arys, 2)
 
 
+@implements(np.atleast_3d)
+def atleast_3d(*arys: ArrayLike) -> Any:
+    """Return each array with at least three axes: a vector as (1, n, 1), and a matrix as (m, n, 1)."""
+    raised = [a if a.ndim > 2 else atleast_2d(a)[..., None] for a in as_tensors(*arys)]
+    return raised[0] if len(raised) == 1 else tuple(raised)
+
+
 @implements(np.flip)
 def flip(m: ArrayLike, axis: Axis = None) -> Tensor:
     """Return a view with the elements along `axis`, or along every axis, in reverse."""
     m = as_tensor(m)
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple([slice(None, None, -1 if each in axes else None) for each in range(m.ndim)])]
+
+
+def _flipped(m: Tensor, axis: int, name: str) -> Tensor:
+    if m.ndim <= axis:
+        raise ValueError(f"{name} needs an array with at least {axis + 1} axes, not shape {m.shape}")
+    return flip(m, axis)
+
+
+@implements(np.flipud)
+def flipud(m: ArrayLike) -> Tensor:
+    """Return a view with the rows in reverse."""
+    return _flipped(as_tensor(m), 0, "flipud")
+
+
+@implements(np.fliplr)
+def fliplr(m: ArrayLike) -> Tensor:
+    """Return a view with the columns in reverse."""
+    return _flipped(as_tensor(m), 1, "fliplr")
+
+
+@implements(np.rot90)
+def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    """Return a view turned by `k` quarters, from the first of `axes` towards the second."""
+    m = as_tensor(m)
+    if len(axes) != 2:
+        raise ValueError(f"rot90 turns in the plane of two axes, not {axes}")
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    quarters = operator.index(k) % 4
+    turned = flip(m, [(), (second,), (first, second), (first,)][quarters])
+    return swapaxes(turned, first, second) if quarters % 2 else turned
+
+
+def broadcast_shapes(*args: Any) -> Shape:
+    """Return the shape that these shapes broadcast to."""
+    given = [as_shape(shape) for shape in args]
+    if any(size < 0 for shape in given for size in shape):
+        raise ValueError(f"negative dimensions are not allowed, as in shapes {given}")
+    return sizes.broadcast_shapes(*given)
 
 
 @implements(np.broadcast_to)
@@ -201,8 +258,8 @@ def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Tensor:
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[Tensor, ...]:
     """Return the arrays, each as a view with the shape that they broadcast to."""
-    arrays = as_tensors(args)
-    common = broadcast_shapes(*(a.shape for a in arrays))
+    arrays = as_tensors(*args)
+    common = sizes.broadcast_shapes(*(a.shape for a in arrays))
     return tuple([a if same(a.shape, common) else broadcast_to(a, common) for a in arrays])
 
 

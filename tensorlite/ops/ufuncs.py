@@ -13,34 +13,15 @@ from tensorlite.core.apply import apply
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.shortcuts import apply_binary, apply_unary
-from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
 from tensorlite.handle.convert import as_dtype, as_value, device_of, leading, operand, operands
-from tensorlite.handle.inplace import deliver
-from tensorlite.handle.memory import is_scalar, value_of
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS
-from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.creation import as_target, asarray
+from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
+from tensorlite.ops.conversion import as_target, asarray
 from tensorlite.ops.delegation import by_numpy, in_numpy
+from tensorlite.ops.results import into
 from tensorlite.primitives import pointwise
-
-
-def into(out: Any, result: Value, name: str, casting: str = "same_kind", broadcasts: bool = False) -> Any:
-    """Return a result as a new Tensor, or written into `out` if there is one."""
-    if type(out) is tuple:
-        (out,) = out
-    if out is None:
-        return wrap(result)
-    if out is ...:
-        return wrap_array(result)
-    if not isinstance(out, Tensor | np.ndarray) or (isinstance(out, Tensor) and is_scalar(out)):
-        raise TypeError(f"{name} needs an array to write into as out, not {out!r:.40}")
-    if not broadcasts and not same(out.shape, result.shape):
-        raise ValueError(f"{name} cannot put its result of shape {result.shape} into an output of shape {out.shape}")
-    if not isinstance(out, Tensor):
-        result = value_of(wrap(result).to("cpu"))
-    deliver(as_target(out), result, name, casting)
-    return out
 
 
 class Ufunc(Protocol):
@@ -114,7 +95,7 @@ def _method(name: str, original: np.ufunc) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
         if name in _FOLDS and (result := by_numpy(getattr(original, name), args, kwargs)) is not NotImplemented:
             return result
-        return getattr(import_module("tensorlite.ops.calculation.methods"), name)(original, *args, **kwargs)
+        return getattr(import_module("tensorlite.ops.ufunc_methods"), name)(original, *args, **kwargs)
 
     return method
 

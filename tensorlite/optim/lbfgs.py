@@ -7,7 +7,8 @@ from typing import Any
 
 from tensorlite.core.modes import TAPED, current, no_grad
 from tensorlite.handle.tensor import Tensor
-from tensorlite.ops.creation import asarray, zeros_like
+from tensorlite.ops.conversion import asarray
+from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.joining import concatenate
 from tensorlite.optim.linesearch import Trial, strong_wolfe
 from tensorlite.optim.optimizer import Optimizer, Settings, State

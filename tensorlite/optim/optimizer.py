@@ -16,7 +16,8 @@ from tensorlite.core.tape import can_flow
 from tensorlite.core.watching import watching
 from tensorlite.handle.memory import is_leaf, is_scalar, root_of, value_of
 from tensorlite.handle.tensor import Tensor
-from tensorlite.ops.creation import array, zeros
+from tensorlite.ops.conversion import array
+from tensorlite.ops.creation import zeros
 from tensorlite.optim.fusing import FusedRule
 from tensorlite.optim.groups import Group
 

@@ -23,7 +23,7 @@ from tensorlite.graph.rewrites import record
 from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import stable, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.creation import asarray, tensor
+from tensorlite.ops.conversion import asarray, tensor
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import atleast_1d
 from tensorlite.scipy.forwarding import forward_to_scipy

@@ -12,19 +12,14 @@ import numpy as np
 from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.handle.convert import device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import arange, as_tensor, as_tensors, eye, zeros
+from tensorlite.ops.conversion import as_tensor, as_tensors
+from tensorlite.ops.creation import arange, eye, zeros
 from tensorlite.ops.joining import concatenate
-from tensorlite.ops.matrices import factoring, solving
-from tensorlite.ops.matrices.operands import (
-    adjoint,
-    check_matrices,
-    lapack_operands,
-    matrices,
-    real_if_possible,
-    run,
-    solved,
-)
-from tensorlite.ops.selection import take_along_axis, tril, triu, where
+from tensorlite.ops.linalg import decompositions, solving
+from tensorlite.ops.linalg.arguments import adjoint, check_matrices, lapack_operands, matrices, real_if_possible, solved
+from tensorlite.ops.matrices import tril, triu
+from tensorlite.ops.results import run
+from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to
 from tensorlite.primitives.matrices import factorizations, functions, solves
 from tensorlite.scipy.forwarding import forward_to_scipy
@@ -101,7 +96,7 @@ def inv(
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     """Return the determinant, in double precision."""
     a = matrices("det", a)
-    return factoring.det(a.astype(np.promote_types(a.dtype, float), copy=False))
+    return decompositions.det(a.astype(np.promote_types(a.dtype, float), copy=False))
 
 
 def solve_triangular(
@@ -133,7 +128,7 @@ def solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Tensor:
 
 def cholesky(a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     """Return the triangular factor of a positive definite matrix, by default the upper."""
-    return factoring.cholesky(atleast_2d(a), upper=not lower)
+    return decompositions.cholesky(atleast_2d(a), upper=not lower)
 
 
 def cho_factor(
@@ -220,7 +215,7 @@ def sqrtm(A: ArrayLike) -> Tensor:
 
 def block_diag(*arrs: ArrayLike) -> Tensor:
     """Return the matrix that has these blocks along its diagonal, and zeros elsewhere."""
-    blocks = [atleast_2d(block) for block in as_tensors(arrs or ([],))]
+    blocks = [atleast_2d(block) for block in as_tensors(*arrs or ([],))]
     tops, lefts = (list(accumulate((block.shape[axis] for block in blocks), initial=0)) for axis in (-2, -1))
     stack = broadcast_shapes(*(block.shape[:-2] for block in blocks))
     dtype = np.result_type(*(block.dtype for block in blocks))

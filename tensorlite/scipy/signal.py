@@ -12,10 +12,11 @@ from scipy.fft import next_fast_len
 from tensorlite.fft import fftn, ifftn, irfftn, rfftn
 from tensorlite.handle.convert import as_value, device_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
-from tensorlite.ops.calculation.calculus import convolve as convolve_vectors
-from tensorlite.ops.creation import copy, full_like
+from tensorlite.ops.arguments import along
+from tensorlite.ops.calculus import convolve as convolve_vectors
+from tensorlite.ops.conversion import copy
+from tensorlite.ops.creation import full_like
 from tensorlite.ops.elementwise import rint
-from tensorlite.ops.joining import along
 from tensorlite.ops.shapes import flip
 from tensorlite.scipy.forwarding import forward_to_scipy
 

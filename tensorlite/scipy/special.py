@@ -17,12 +17,13 @@ from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
-from tensorlite.ops.creation import as_tensor, full_like
+from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.creation import full_like
 from tensorlite.ops.delegation import by_numpy
 from tensorlite.ops.elementwise import exp, isfinite, log, sign
+from tensorlite.ops.results import into
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_arrays, squeeze
-from tensorlite.ops.ufuncs import into
 from tensorlite.primitives import pointwise
 from tensorlite.primitives.special import SPECIAL, in_scipy
 from tensorlite.primitives.special import polygamma as of_order

@@ -16,7 +16,7 @@ from tensorlite.core.value import Spec, Value
 from tensorlite.graph.named_program import unique
 from tensorlite.handle.memory import Handle, drop_views, is_leaf, root_of, value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
-from tensorlite.ops.creation import as_shape
+from tensorlite.ops.arguments import as_shape
 from tensorlite.transforms.naming import Signature, gives_names
 from tensorlite.transforms.sketch import Sketch
 

@@ -12,7 +12,7 @@ from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.inplace import deliver
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.creation import as_tensor, asarray
+from tensorlite.ops.conversion import as_tensor, asarray
 from tensorlite.ops.shapes import moveaxis
 from tensorlite.primitives.pointwise import bounded
 from tensorlite.primitives.windows import summing_dtype

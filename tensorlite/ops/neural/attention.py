@@ -11,13 +11,13 @@ from tensorlite.core.sizes import Shape, broadcast_shapes, same
 from tensorlite.core.value import PRIMITIVES
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.creation import as_tensor
-from tensorlite.ops.joining import repeat
+from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.neural.arguments import beside, floating, in_dtype, product_dtype
 from tensorlite.ops.neural.dense import checked_rate
 from tensorlite.ops.random import draw_uniform
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_to
+from tensorlite.ops.tiling import repeat
 from tensorlite.primitives.attention import Scoring, attention, dropper, weights_of
 
 

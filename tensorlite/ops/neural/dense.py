@@ -5,7 +5,8 @@ from __future__ import annotations
 from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.creation import arange, as_tensor
+from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.creation import arange
 from tensorlite.ops.neural.arguments import beside, factors, finished, floating, in_range
 from tensorlite.ops.random import draw_uniform
 from tensorlite.ops.selection import where

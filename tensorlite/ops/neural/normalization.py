@@ -12,7 +12,8 @@ from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.creation import as_shape, as_target, as_tensor
+from tensorlite.ops.arguments import as_shape
+from tensorlite.ops.conversion import as_target, as_tensor
 from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.neural.arguments import Ints, beside, floating, in_dtype, per_channel, shaped, widened
 from tensorlite.ops.selection import where

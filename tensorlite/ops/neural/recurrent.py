@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import as_tensor
+from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.elementwise import tanh
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.activations import relu, sigmoid

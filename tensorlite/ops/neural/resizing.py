@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.creation import as_tensor, full
-from tensorlite.ops.joining import along, repeat
+from tensorlite.ops.arguments import along
+from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.creation import full
 from tensorlite.ops.neural.arguments import Ints, beside, floating, per_axis
 from tensorlite.ops.selection import take
+from tensorlite.ops.tiling import repeat
 
 _EXTENSIONS: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _SPATIAL_AXES = {"nearest": None, "nearest-exact": None, "linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}

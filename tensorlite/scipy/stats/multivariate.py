@@ -8,7 +8,7 @@ from tensorlite.core.sizes import same
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.creation import eye, zeros_like
 from tensorlite.ops.elementwise import exp, log
-from tensorlite.ops.matrices.factoring import cholesky
+from tensorlite.ops.linalg.decompositions import cholesky
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_1d, diagonal, moveaxis, squeeze
 from tensorlite.scipy.linalg import solve_triangular

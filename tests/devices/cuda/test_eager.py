@@ -106,7 +106,7 @@ def test_gradients_cross_between_the_host_and_each_gpu(gpus):
 def test_other_libraries_share_its_memory_which_then_never_moves(gpus, monkeypatch):
     import cupy
 
-    monkeypatch.setattr("tensorlite.ops.interchange.buffers.find_device", lambda name: gpus[0])
+    monkeypatch.setattr("tensorlite.ops.io.find_device", lambda name: gpus[0])
     x = tl.zeros(4, device=gpus[0])
     address = x[1:].__cuda_array_interface__["data"][0]
     x[1] = 1

@@ -1,0 +1,110 @@
+"""The less common ufuncs, and the other mathematical functions that work element by element."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorlite.core.dtypes import is_inexact
+from tensorlite.handle.memory import is_scalar
+from tensorlite.handle.table import FUNCTIONS, implements
+from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.arguments import as_inexact
+from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.elementwise import arctan2, isnan
+from tensorlite.ops.results import as_result, run
+from tensorlite.ops.selection import where
+from tensorlite.ops.ufuncs import Ufunc, define
+from tensorlite.primitives import numerics, pointwise
+from tensorlite.primitives.numerics import modified_bessel
+
+__all__ = [
+    "angle", "bitwise_count", "copysign", "deg2rad", "degrees", "divmod", "fabs", "float_power", "fmax", "fmin", "fmod",
+    "frexp", "gcd", "heaviside", "i0", "lcm", "ldexp", "logaddexp2", "modf", "nan_to_num", "nextafter", "packbits",
+    "rad2deg", "radians", "real_if_close", "sinc", "spacing", "unpackbits",
+]  # fmt: skip
+
+
+def _ours(original: np.ufunc) -> Ufunc:
+    return define(original, pointwise.UFUNCS[original])
+
+
+fmax, fmin, fmod, fabs = map(_ours, (np.fmax, np.fmin, np.fmod, np.fabs))
+copysign, heaviside, float_power, logaddexp2 = map(_ours, (np.copysign, np.heaviside, np.float_power, np.logaddexp2))
+deg2rad, radians, rad2deg, degrees = map(_ours, (np.deg2rad, np.radians, np.rad2deg, np.degrees))
+ldexp, nextafter, spacing = map(_ours, (np.ldexp, np.nextafter, np.spacing))
+gcd, lcm, bitwise_count = map(_ours, (np.gcd, np.lcm, np.bitwise_count))
+divmod = define(np.divmod, pointwise.floor_divide, pointwise.remainder)
+modf = define(np.modf, numerics.fractional_part, numerics.integral_part)
+frexp = define(np.frexp, numerics.mantissa, numerics.binary_exponent)
+
+
+@implements(np.sinc)
+def sinc(x: ArrayLike) -> Tensor:
+    """Return `sin(pi * x) / (pi * x)`, which is 1 at 0."""
+    return run(numerics.sinc, as_inexact(as_tensor(x)))
+
+
+@implements(np.i0)
+def i0(x: ArrayLike) -> Tensor:
+    """Return the modified Bessel function of the first kind and order 0."""
+    x = as_tensor(x)
+    if x.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    return run(modified_bessel, as_inexact(x), order=0)
+
+
+@implements(np.angle)
+def angle(z: ArrayLike, deg: bool = False) -> Tensor:
+    """Return the angle of complex numbers from the positive real axis."""
+    z = as_tensor(z)
+    result = arctan2(z.imag, z.real) if z.dtype.kind == "c" else arctan2(0, z)
+    return result * (180 / math.pi) if deg else result
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike = None, neginf: ArrayLike = None
+) -> Tensor:
+    """Replace NaN by `nan`, and the infinities by the given numbers or else by the largest finite ones."""
+
+    def cleaned(part: Tensor) -> Tensor:
+        largest = np.nextafter(part.dtype.type(np.inf), part.dtype.type(0))
+        result = where(isnan(part), nan, part)
+        result = where(part == np.inf, largest if posinf is None else posinf, result)
+        result = where(part == -np.inf, -largest if neginf is None else neginf, result)
+        return result.astype(part.dtype, copy=False)
+
+    x = as_tensor(x)
+    if not is_inexact(x.dtype):
+        result = x.copy("K")
+    elif x.dtype.kind == "c":
+        result = run(pointwise.make_complex, cleaned(x.real), cleaned(x.imag))
+    else:
+        result = cleaned(x)
+    if copy or is_scalar(x):
+        return as_result(result)
+    x[...] = result
+    return x if x.ndim else x[()]
+
+
+@implements(np.real_if_close)
+def real_if_close(a: ArrayLike, tol: float = 100) -> Tensor:
+    """Return the real part if every imaginary part is below `tol`, which counts machine epsilons if it exceeds 1."""
+    a = as_tensor(a)
+    if a.dtype.kind != "c":
+        return a
+    return a.real if (abs(a.imag) < (np.finfo(a.dtype).eps * tol if tol > 1 else tol)).all() else a
+
+
+@implements(np.packbits)
+def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") -> Tensor:
+    """Pack each eight truth values into a uint8."""
+    return FUNCTIONS[None](np.packbits, (as_tensor(a), axis, bitorder), {})
+
+
+@implements(np.unpackbits)
+def unpackbits(a: ArrayLike, /, axis: int | None = None, count: int | None = None, bitorder: str = "big") -> Tensor:
+    """Unpack each uint8 into its eight bits."""
+    return FUNCTIONS[None](np.unpackbits, (as_tensor(a), axis, count, bitorder), {})
