@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from tensorlite.core.device import Device, list_devices
+from tensorlite.core.effects import Effect, has_effects
 from tensorlite.core.errors import user_line
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
@@ -137,13 +139,19 @@ def _sent_once(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
 
 
 def split(program: Program, routine: Callable[[Program], Any]) -> Program:
-    """Return the program as transfers, and calls of routines that each have one device."""
-    runs = stages(program)
+    """Return the program as transfers or effects, and calls of routines for the runs of instructions between them.
+
+    Backward repeats a routine's forward work, so no routine may hold an effect. Effects keep their order.
+    """
+    if has_effects(program):
+        runs = [list(run) for _, run in groupby(program.instructions, lambda each: type(each.primitive) is Effect)]
+    else:
+        runs = stages(program)
     last_read = {x: at for at, run in enumerate(runs) for each in run for x in each.operands if type(x) is Var}
     last_read.update(dict.fromkeys(program.outputs, len(runs)))
     instructions = []
     for at, run in enumerate(runs):
-        if run[0].primitive is transfer:
+        if run[0].primitive is transfer or type(run[0].primitive) is Effect:
             instructions += run
             continue
         made = dict.fromkeys(var for each in run for var in each.results)

@@ -70,7 +70,7 @@ class Block(Sketch):
 
     def __exit__(self, *error: Any) -> None:
         super().__exit__(*error)
-        del self.placer, self.reach  # Each holds a method of ours.
+        del self.placer, self.dependencies  # Each holds a method of ours.
 
     def add_argument(self, tensor: Tensor) -> None:
         name = value_of(tensor).data.name

@@ -23,7 +23,6 @@ from tensorlite.handle.memory import Handle, is_leaf, replace, root_of, value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.primitives.shapes import transfer
 from tensorlite.transforms.boundary import is_numeric
-from tensorlite.transforms.jit.guards import MISSING, alike
 from tensorlite.transforms.jit.recording import Flow, Recording
 from tensorlite.transforms.jit.tracer import Tracer
 from tensorlite.transforms.naming import named_leaves, names_of_weights
@@ -43,7 +42,7 @@ class Sketch(Tracer):
 
     def reached(self) -> Iterable[Any]:
         """Return the objects that the function could reach."""
-        return self.reach._seen.values()
+        return self.dependencies.seen.values()
 
     def refuse_python_state(self) -> None:
         """Object to a draw that every call would repeat, and to a step that counts in Python, as a scheduler does."""
@@ -51,8 +50,9 @@ class Sketch(Tracer):
         if any(issubclass(type(x), np.random.Generator | np.random.RandomState | random.Random) for x in holders):
             self.object("it can draw from a random generator; draw outside, and pass the numbers in", self.place[1])
         if any(id(root) in self.captured for root, _ in self.written()):
-            for (name, line), old, new in self.reach.guards.changes({}):
-                if old is MISSING or not alike(old, new):
+            for change in self.dependencies.guards.changes({}):
+                if change.matters:
+                    name, line = change.place
                     self.object(f"it changes `{name}`, which a graph cannot repeat; change it between the calls", line)
 
     def record(self, primitive: Any, operands: Sequence[Any], *rest: Any) -> Any:

@@ -18,7 +18,7 @@ import pytest
 import tensorlite as tl
 from tensorlite import nn
 from tensorlite.nn import functional as F
-from tensorlite.transforms.jit import cache, tracing
+from tensorlite.transforms.jit import cache, first_call
 from tests.rig.oracles import assert_same, leaves
 
 RATES = [0.1 + step / 32 for step in range(24)]
@@ -373,7 +373,7 @@ def test_calls_that_raise_do_not_count_as_retraces():
 
 
 def test_a_function_past_the_limit_runs_eagerly_and_the_warning_names_scan(monkeypatch):
-    monkeypatch.setattr(tracing, "MOST_OPERATIONS", 50)
+    monkeypatch.setattr(first_call, "MOST_OPERATIONS", 50)
 
     def f(x):
         for _ in range(200):

@@ -24,11 +24,11 @@ from tensorlite.handle.memory import View
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
 from tensorlite.transforms.homes import home
-from tensorlite.transforms.jit import explaining
 from tensorlite.transforms.jit.entry import Entry
-from tensorlite.transforms.jit.guards import Place, alike, form_of
-from tensorlite.transforms.jit.trace import FAILED_CHECK, Miss
-from tensorlite.transforms.jit.tracing import trace_call
+from tensorlite.transforms.jit.first_call import trace_call
+from tensorlite.transforms.jit.guards import Objection, alike, form_of
+from tensorlite.transforms.jit.history import History, reason_for_miss
+from tensorlite.transforms.jit.runner import FAILED_CHECK, Miss
 
 MOST_TRACES = 64
 MOST_MISSES = 16
@@ -89,7 +89,7 @@ class Compiled:
         self._misses = 0
         """Recordings since the last call that fitted a trace. Those that raised do not count."""
         self._refusals: Counter[Any] = Counter()
-        self._history = explaining.History()
+        self._history = History()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -105,9 +105,9 @@ class Compiled:
 
     def explain(self) -> str:
         """Return a text on the traces that are kept, their kernels, and the reason for each trace and eager call."""
-        return self._history.text(name_of(self._function), self._kept())
+        return self._history.text(name_of(self._function), self._all_entries())
 
-    def _kept(self) -> list[Entry]:
+    def _all_entries(self) -> list[Entry]:
         return [entry for entries in list(self._entries.values()) for entry in entries]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -144,7 +144,7 @@ class Compiled:
             self._latest = _no_trace
             nest = unflatten(structure, leaves) if converted else original
             try:
-                result = self._miss(key, nest if kwargs else (nest, {}), leaves, misses)
+                result = self._trace_or_run(key, nest if kwargs else (nest, {}), leaves, misses)
             finally:
                 _copy_changes(nest, original, dict(zip(map(id, leaves), given, strict=True)))
         for array, copy, before in copies:
@@ -152,7 +152,9 @@ class Compiled:
                 array[...] = copy.numpy()
         return to_numpy(result) if converted and not has_tensor(given) else result
 
-    def _miss(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:
+    def _trace_or_run(
+        self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]
+    ) -> Any:
         lock = _tracing
         if lock.locked() or not self._is_worth_tracing(key) or not lock.acquire(blocking=False):
             self._history.eager_calls += 1
@@ -169,14 +171,14 @@ class Compiled:
             self._refusals[key] += 1
             worthwhile = self._strict or _is_power_of_two(self._refusals[key])
         else:
-            worthwhile = self._misses < MOST_MISSES and history.unpaid(self._kept()) < MOST_TRACES
+            worthwhile = self._misses < MOST_MISSES and history.unpaid(self._all_entries()) < MOST_TRACES
             if not worthwhile:
                 remedy = "pass what changes as a Tensor, and pad what grows to a few fixed sizes"
                 self._fall_back(
                     (f"it keeps needing new traces, lately because {history.reason}; {remedy}", user_line())
                 )
-                history.denials += 1
-                worthwhile = history.denials >= MOST_MISSES and _is_power_of_two(history.denials)
+                history.calls_past_limit += 1
+                worthwhile = history.calls_past_limit >= MOST_MISSES and _is_power_of_two(history.calls_past_limit)
         if worthwhile and sys.getprofile() is not None:
             self._fall_back(
                 ("a profiler holds the hook that tracing needs; call it once before profiling", user_line())
@@ -185,7 +187,7 @@ class Compiled:
         return worthwhile
 
     def _trace(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:
-        def refuse(objection: Place) -> None:
+        def refuse(objection: Objection) -> None:
             if len(self._refusals) > MOST_TRACES:
                 self._refusals.clear()
             self._refusals[key] = self._refusals[key] or 1
@@ -199,15 +201,15 @@ class Compiled:
             if type(result) is not Miss:
                 self._misses = 0
                 return result
-            reasons.append(explaining.why(entry, result, changes))
+            reasons.append(reason_for_miss(entry, result, changes))
             views |= {id(new) for _, _, new in changes if isinstance(new, Tensor) and type(new._memory) is View}
 
         result, made = trace_call(self._function, call, leaves, refuse, views, self._changing_floats(leaves))
         self._misses += 1
         if made is None:
             return result
-        made.trace.compile()
-        made.write()
+        made.runner.compile()
+        made.generate()
         self._refusals.pop(key, None)
         self._keep(key, made)
         self._history.note_trace(made, reasons[0] if reasons else _NO_TRACE.reason, leaves)
@@ -221,21 +223,21 @@ class Compiled:
         """Return the positions of the float arguments that have had other values before."""
         floats = [at for at, leaf in enumerate(leaves) if type(leaf) is float]
         changing: set[int] = set()
-        for entry in self._kept():
-            known = [at for at in floats if type(entry.others.get(at)) is float]
-            changing.update(entry.floats.arguments, (at for at in known if not alike(entry.others[at], leaves[at])))
+        for entry in self._all_entries():
+            known = [at for at in floats if type(entry.constants.get(at)) is float]
+            changing.update(entry.floats.arguments, (at for at in known if not alike(entry.constants[at], leaves[at])))
         return [at for at in floats if at in changing] if len(changing) <= MOST_FLOATS else []
 
     def _keep(self, key: Any, made: Entry) -> None:
         made.last_used = _clock()
         self._entries[key] = [made, *self._entries.get(key, ())]
-        if len(kept := self._kept()) > MOST_TRACES:
+        if len(kept := self._all_entries()) > MOST_TRACES:
             oldest = min(kept, key=lambda entry: entry.last_used)
             self._history.note_dropped(oldest)
             rest = {key: [entry for entry in each if entry is not oldest] for key, each in self._entries.items()}
             self._entries = {key: each for key, each in rest.items() if each}
 
-    def _fall_back(self, objection: Place) -> None:
+    def _fall_back(self, objection: Objection) -> None:
         reason, (file, line) = objection
         name, first = name_of(self._function), not self._history.fallbacks
         self._history.note_fallback(f"{file}:{line}: {reason}")

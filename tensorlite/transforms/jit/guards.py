@@ -1,7 +1,8 @@
-"""Facts about Python state that a trace relies on.
+"""Guards: the checks that the Python state which a trace relies on is as it was.
 
-A fact is read off one object, and often leads to another. At first each must lead to the very object that it did.
-Once another of the same kind has taken that place, the object is *loose*: any will do of which the same facts hold.
+A guard reads something off one object, such as an attribute, and at first must find the very object that it found
+during the trace. Once that has been replaced by another of its type, as when a list is rebuilt at each step, it
+is *loose*: any object will do there that passes the guards of the first.
 """
 
 from __future__ import annotations
@@ -15,10 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.handle.memory import View
-from tensorlite.transforms.jit.source import Source, listed
+from tensorlite.transforms.jit.codegen import FunctionBuilder, listed
 
 Place = tuple[str, tuple[str, int]]
-"""How the user's code names something, and the line where it does."""
+"""How the user's code names something, and the file and line where it does."""
+Objection = tuple[str, tuple[str, int]]
+"""Why no trace can stand in for a call, and the user's file and line."""
 
 MISSING = object()
 _BY_VALUE = (float, complex, slice, np.generic, tuple, int, str, bytes, range)
@@ -77,7 +80,7 @@ class Test(Enum):
     EQUAL = auto()
 
 
-class Fact(NamedTuple):
+class Guard(NamedTuple):
     read: str
     """An expression of the holder `{0}` and the key `{1}`, which runs none of the user's code."""
     holder: Any
@@ -93,39 +96,52 @@ class Fact(NamedTuple):
         return self.then if self.test is Test.MEMBERS else [self.then] * (self.test is Test.SAME)
 
 
+class Change(NamedTuple):
+    """A guard finds another object than it did. Both are MISSING if it fails in another way."""
+
+    place: Place
+    old: Any
+    new: Any
+
+    @property
+    def matters(self) -> bool:
+        """Whether it is more than an equal number or string in the place of another."""
+        return self.old is MISSING or not alike(self.old, self.new)
+
+
 class Guards:
-    """Each method that takes a place notes how something is now."""
+    """Each method that takes a place adds guards for how something is now."""
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self.facts: list[Fact] = []
+        self.all: list[Guard] = []
         self.described: set[int] = set()
-        """The objects that matter only through the facts about them."""
+        """The objects that matter only through the guards about them."""
         self.fixed: set[int] = set()
-        """Those that are also used in some way that no fact follows, and so can never be loose."""
+        """Those that are also used in some way that no guard follows, and so can never be loose."""
         self.loose: set[int] = set()
 
-    def note(
+    def add(
         self, read: str, holder: Any, place: Place, key: Any = None, test: Test = Test.SAME, lasting: bool = False
     ) -> Any:
-        """Add a fact, and return what it finds."""
+        """Add a guard, and return what it finds."""
         then = _reader(read)(holder, key)
-        self.facts.append(Fact(read, holder, key, list(then) if test is Test.MEMBERS else then, test, place, lasting))
+        self.all.append(Guard(read, holder, key, list(then) if test is Test.MEMBERS else then, test, place, lasting))
         return then
 
     def entry(self, entries: Mapping[Any, Any], name: Any, place: Place) -> None:
         """Guard one entry of a namespace, or its absence."""
-        self.note("{0}[{1}]" if name in entries else "({1} in {0})", entries, place, name)
+        self.add("{0}[{1}]" if name in entries else "({1} in {0})", entries, place, name)
 
     def length(self, collection: Collection[Any], place: Place) -> None:
-        self.note("len({0})", collection, place, test=Test.EQUAL)
+        self.add("len({0})", collection, place, test=Test.EQUAL)
 
     def members(self, collection: Collection[Any], place: Place) -> None:
-        self.note("{0}", collection, place, test=Test.MEMBERS, lasting=isinstance(collection, tuple | frozenset))
+        self.add("{0}", collection, place, test=Test.MEMBERS, lasting=isinstance(collection, tuple | frozenset))
 
     def keys(self, entries: Mapping[Any, Any], place: Place) -> None:
         if all(type(key) is str for key in entries):
-            self.note("[*{0}]", entries, place, test=Test.EQUAL)
+            self.add("[*{0}]", entries, place, test=Test.EQUAL)
         else:
             self.members(entries, place)
 
@@ -136,60 +152,61 @@ class Guards:
             for name in entries:
                 self.entry(entries, name, place)
         else:
-            self.note("{0}.values()", entries, place, test=Test.MEMBERS)
+            self.add("{0}.values()", entries, place, test=Test.MEMBERS)
 
     def content(self, array: np.ndarray, place: Place) -> None:
         self.arrays.append(array)
-        self.note("holds({0}, {1})", array, place, ((array.shape, array.strides, array.dtype), _raw(array).tobytes()))
+        self.add("holds({0}, {1})", array, place, ((array.shape, array.strides, array.dtype), _raw(array).tobytes()))
 
-    def changes(self, successors: dict[int, Any]) -> Iterator[tuple[Place, Any, Any]]:
-        """Yield the place, the old object and the new wherever a fact finds another, or MISSING where it fails.
+    def changes(self, successors: dict[int, Any]) -> Iterator[Change]:
+        """Yield all that the guards now find changed.
 
         `successors` holds, by identity, the objects that stand for others. Those that are found join it.
         """
-        for fact in self.facts:
+        for guard in self.all:
             try:
-                now = _reader(fact.read)(successors.get(id(fact.holder), fact.holder), fact.key)
-                found = list(now) if fact.test is Test.MEMBERS else [now] * (fact.test is Test.SAME)
-                holds = now == fact.then if fact.test is Test.EQUAL else len(found) == len(fact.targets)
+                now = _reader(guard.read)(successors.get(id(guard.holder), guard.holder), guard.key)
+                found = list(now) if guard.test is Test.MEMBERS else [now] * (guard.test is Test.SAME)
+                holds = now == guard.then if guard.test is Test.EQUAL else len(found) == len(guard.targets)
             except _GONE:
                 holds = False
             if not holds:
-                yield fact.place, MISSING, MISSING
+                yield Change(guard.place, MISSING, MISSING)
                 continue
-            for old, new in zip(fact.targets, found, strict=True):
+            for old, new in zip(guard.targets, found, strict=True):
                 if new is not old:
                     if self.can_loosen(old, new):
                         successors.setdefault(id(old), new)
-                    yield fact.place, old, new
+                    yield Change(guard.place, old, new)
 
     def can_loosen(self, old: Any, new: Any) -> bool:
         return type(new) is type(old) and id(old) in self.described and id(old) not in self.fixed
 
-    def write(self, source: Source, otherwise: Any) -> None:
-        """Add code that returns `otherwise` unless every fact holds. Each loose object gets a variable."""
-        with source.catching(_GONE, otherwise):
-            for fact in self.facts:
-                if fact.lasting and self.loose.isdisjoint(map(id, (fact.holder, *fact.targets))):
+    def emit(self, code: FunctionBuilder, otherwise: Any) -> None:
+        """Add code that returns `otherwise` unless every guard holds. Each loose object gets a variable."""
+        with code.catching(_GONE, otherwise):
+            for guard in self.all:
+                if guard.lasting and self.loose.isdisjoint(map(id, (guard.holder, *guard.targets))):
                     continue
-                found = [fact.read.format(source(fact.holder), source(fact.key))]
-                if fact.test is Test.EQUAL:
-                    source.require(f"{found[0]} == {source(fact.then)}", otherwise)
+                found = [guard.read.format(code(guard.holder), code(guard.key))]
+                if guard.test is Test.EQUAL:
+                    code.require(f"{found[0]} == {code(guard.then)}", otherwise)
                     continue
-                if len(fact.targets) > _FEW and self.loose.isdisjoint(map(id, fact.then)):
-                    source.require(f"all_alike({found[0]}, {source(fact.then)})", otherwise)
+                if len(guard.targets) > _FEW and self.loose.isdisjoint(map(id, guard.then)):
+                    code.require(f"all_alike({found[0]}, {code(guard.then)})", otherwise)
                     continue
-                if fact.test is Test.MEMBERS:
-                    collection, found = found[0], [f"m{position}" for position in range(len(fact.then))]
-                    source.add(f"{listed(found)} = {collection}")
-                for now, then in zip(found, fact.targets, strict=True):
-                    source.require(self._is(source, now, then), otherwise)
+                if guard.test is Test.MEMBERS:
+                    collection, found = found[0], [f"m{position}" for position in range(len(guard.then))]
+                    code.add(f"{listed(found)} = {collection}")
+                for now, then in zip(found, guard.targets, strict=True):
+                    code.require(self._condition(code, now, then), otherwise)
 
-    def _is(self, source: Source, now: str, then: Any) -> str:
+    def _condition(self, code: FunctionBuilder, now: str, then: Any) -> str:
+        """Return the test that the expression `now` can stand for the object `then`."""
         if id(then) not in self.loose:
             by_value = isinstance(then, _BY_VALUE) and type(then) is not bool
-            return f"{now} is {source(then)}" + f" or alike({now}, {source(then)})" * by_value
-        if id(then) in source.variables:
-            return f"{now} is {source(then)}"
-        source.variables[id(then)] = name = f"x{len(source.variables)}"
-        return f"type({name} := {now}) is {source(type(then))}"
+            return f"{now} is {code(then)}" + f" or alike({now}, {code(then)})" * by_value
+        if id(then) in code.variables:
+            return f"{now} is {code(then)}"
+        code.variables[id(then)] = name = f"x{len(code.variables)}"
+        return f"type({name} := {now}) is {code(type(then))}"

@@ -17,6 +17,8 @@ from tensorlite.handle.tensor import Tensor
 SEQUENCES = (list, set, collections.deque)
 MAPPINGS = (dict, types.MappingProxyType)
 
+EXTENDED_BY_USERS = ("tensorlite.nn", "tensorlite.optim")
+
 _CONSTANTS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, slice, object, types.EllipsisType}
     | {types.NotImplementedType, types.GenericAlias, types.UnionType, types.CodeType}
@@ -54,7 +56,7 @@ _PURE_SCIPY = (
 )
 _IMPURE_SCIPY = frozenset({"clarkson_woodruff_transform", "cwt_matrix"})
 _STATELESS_LAYERS = ("tensorlite.core", "tensorlite.primitives", "tensorlite.devices")
-_OPEN_BASES = frozenset(
+_TRANSPARENT_BASES = frozenset(
     {
         object,
         tuple,
@@ -81,7 +83,7 @@ def is_read_like_users(thing: Any) -> bool:
 
     Of an object of any other class of ours, every attribute is followed.
     """
-    return bool(thing.__module__.startswith(("tensorlite.nn", "tensorlite.optim")))
+    return bool(thing.__module__.startswith(EXTENDED_BY_USERS))
 
 
 def is_pure(thing: Any) -> bool:
@@ -95,7 +97,7 @@ def is_pure(thing: Any) -> bool:
         if isinstance(thing, type):
             return not is_read_like_users(thing)
         return kind.__module__.startswith(_STATELESS_LAYERS)
-    if isinstance(thing, type) and (thing in _OPEN_BASES or thing in _CONSTANTS or thing is functools.partial):
+    if isinstance(thing, type) and (thing in _TRANSPARENT_BASES or thing in _CONSTANTS or thing is functools.partial):
         return True
     if _is_method_of_container(thing):
         return True
@@ -126,7 +128,7 @@ def is_native_with_effects(thing: Any) -> bool:
 def is_transparent(kind: type) -> bool:
     """Say whether this one class of an object's ancestry keeps all its state in attributes that we can read."""
     native = (member for member in vars(kind).values() if isinstance(member, _NATIVE_METHODS))
-    return kind in _OPEN_BASES or all(map(_is_method_of_container, native))
+    return kind in _TRANSPARENT_BASES or all(map(_is_method_of_container, native))
 
 
 def needs_watching(kind: type) -> bool:

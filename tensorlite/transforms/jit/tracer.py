@@ -24,8 +24,8 @@ from tensorlite.handle.memory import Handle, View, drop_views, is_leaf, is_scala
 from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.transforms.boundary import open_module
 from tensorlite.transforms.jit import purity
+from tensorlite.transforms.jit.dependencies import Dependencies
 from tensorlite.transforms.jit.guards import Place
-from tensorlite.transforms.jit.reach import Reach
 from tensorlite.transforms.jit.recording import Flow, Output, Recording, Reference, map_indices, with_roots
 
 
@@ -35,12 +35,12 @@ class Tracer(Journal):
     def __init__(self, arguments: Sequence[Handle], place: Place) -> None:
         super().__init__()
         self.place = place
-        self.reach = Reach(self._capture)
+        self.dependencies = Dependencies(self._capture)
         self.arguments = with_roots(arguments)
         self.visible = {id(argument) for argument in arguments}
         """The sources that the function can name, as opposed to the roots behind views that it was given."""
         self.captured: dict[int, Handle] = {}
-        self.numbers: list[Any] = []
+        self.float_sources: list[Any] = []
         """The sources that are made of float arguments."""
         self.sources: list[Handle] = []
         self.names: dict[int, str] = {}
@@ -60,7 +60,7 @@ class Tracer(Journal):
             self._taken[id(handle)] = handle, handle._value.var, handle._value.node
 
     def capture(self, tensor: Handle) -> None:
-        self.reach.guards.fixed.add(id(tensor))
+        self.dependencies.guards.fixed.add(id(tensor))
         self._capture(tensor, self.place)
 
     def _capture(self, tensor: Handle, place: Place) -> None:
@@ -74,8 +74,8 @@ class Tracer(Journal):
 
     def capture_view(self, view: Handle, place: Place) -> None:
         """A view is worked out from its root, within the program."""
-        root, guards = root_of(view), self.reach.guards
-        guards.note("{0}._memory", view, place)
+        root, guards = root_of(view), self.dependencies.guards
+        guards.add("{0}._memory", view, place)
         guards.fixed |= {id(view), id(root)}
         self._capture(root, place)
         if id(view) in self._taken:  # It is an argument too.
@@ -108,11 +108,11 @@ class Tracer(Journal):
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any, others: Sequence[Any]) -> Any:
         """Call `function`, of whose arguments `others` are those that are not Tensors."""
-        self.reach.guards.fixed.add(id(function))
-        self.reach.add(function, self.place)
+        self.dependencies.guards.fixed.add(id(function))
+        self.dependencies.add(function, self.place)
         for other in others:
-            self.reach.add(other, (f"the argument of type {type(other).__name__}", self.place[1]))
-        with self.reach:
+            self.dependencies.add(other, (f"the argument of type {type(other).__name__}", self.place[1]))
+        with self.dependencies:
             return function(*args, **kwargs)
 
     def recording(self, result: Any) -> Recording:
@@ -128,7 +128,7 @@ class Tracer(Journal):
             *self.captured.values(),
             *self.arguments,
             *(grad for _, grad in reads if grad is not None),
-            *self.numbers,
+            *self.float_sources,
         ]
         position = {id(source): at for at, source in reversed(list(enumerate(sources)))}
         written = [root for root, _ in self.written() if id(root) in self._taken]
@@ -221,21 +221,21 @@ class Tracer(Journal):
 
     def _open(self, thing: Any) -> tuple[Callable[[Any], Any], list[Any]] | None:
         """Take apart a result that the call has made, so that each later call can make its own."""
-        if self.reach.has(thing) or isinstance(thing, type):
+        if self.dependencies.has(thing) or isinstance(thing, type):
             return None
         if type(thing) is np.ndarray and not thing.dtype.hasobject:
-            seen = any(np.may_share_memory(thing, array) for array in self.reach.guards.arrays)
-            return None if seen else (partial(_copy, thing.copy("K")), [])
+            seen = any(np.may_share_memory(thing, array) for array in self.dependencies.guards.arrays)
+            return None if seen else (partial(_new_array, thing.copy("K")), [])
         if type(thing) is not SimpleNamespace and not (is_dataclass(thing) and not isinstance(thing, Iterable)):
             return open_module(thing)
         record: Any = thing
         names = [*vars(record)] if hasattr(record, "__dict__") else [field.name for field in fields(record)]
         leaves, structure = flatten({name: getattr(thing, name) for name in names}, self._open)
-        return partial(_record, type(thing), structure), leaves
+        return partial(_new_record, type(thing), structure), leaves
 
     def _constant(self, leaf: Any) -> Any:
-        self.reach.guards.fixed.add(id(leaf))
-        if not purity.is_pure(leaf) and not self.reach.has(leaf):
+        self.dependencies.guards.fixed.add(id(leaf))
+        if not purity.is_pure(leaf) and not self.dependencies.has(leaf):
             self.object(
                 f"it returns a {type(leaf).__name__}; return Tensors, in tuples, lists, dicts or dataclasses",
                 self.place[1],
@@ -243,11 +243,11 @@ class Tracer(Journal):
         return leaf
 
 
-def _copy(array: np.ndarray, leaves: Any) -> np.ndarray:
+def _new_array(array: np.ndarray, leaves: Any) -> np.ndarray:
     return array.copy("K")
 
 
-def _record(kind: Any, structure: Structure, leaves: Any) -> Any:
+def _new_record(kind: Any, structure: Structure, leaves: Any) -> Any:
     made = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
     for name, value in unflatten(structure, leaves).items():
         object.__setattr__(made, name, value)  # It may be frozen.

@@ -1,7 +1,8 @@
-"""Everything that a function can reach, found while it runs and guarded before it can be changed.
+"""Finding all the Python state that a call could read, and guarding it before the call can change it.
 
-The profiling hook tells which code starts to run. Just before it does, we follow the variables that it names,
-and every attribute that any code so far has named on any object so far. What we cannot see into ends the trace.
+The profiling hook tells which code is about to run. We then follow the globals and free variables that its bytecode
+names. We cannot tell which object an attribute will be read from, so every attribute name met so far is followed on
+every object met so far. An object whose state we cannot see is an objection to the trace.
 """
 
 from __future__ import annotations
@@ -23,11 +24,11 @@ from tensorlite.core.modes import using
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import is_module
 from tensorlite.transforms.jit import bytecode, purity
-from tensorlite.transforms.jit.guards import MISSING, Guards, Place, Test
+from tensorlite.transforms.jit.guards import MISSING, Guards, Objection, Place, Test
 
 _MOST_OBJECTS = 100_000
 _MOST_ARRAY_BYTES = 64 << 20
-_BACK_DOORS = frozenset({"__globals__", "__closure__", "__subclasses__", "__builtins__", "f_back", "tofile", "dump"})
+_UNCHECKABLE = frozenset({"__globals__", "__closure__", "__subclasses__", "__builtins__", "f_back", "tofile", "dump"})
 _PARTS = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__self__",),
@@ -49,41 +50,43 @@ class _Extent(enum.IntEnum):
     ALL = 2
 
 
-class Reach:
-    """A `with` block around the call. `found` gets each Tensor before any code that could use it runs."""
+class Dependencies:
+    """A `with` block around the call. `on_tensor` gets each Tensor before any code that could use it runs."""
 
-    def __init__(self, found: Callable[[Tensor, Place], None]) -> None:
+    def __init__(self, on_tensor: Callable[[Tensor, Place], None]) -> None:
         self.guards = Guards()
-        self.objection: Place | None = None
+        self.objection: Objection | None = None
         self.saw_code = False
-        self._found: Any = found
+        self._on_tensor: Any = on_tensor
         self._queue: list[tuple[Any, Place]] = []
-        self._seen: dict[int, Any] = {}
+        self.seen: dict[int, Any] = {}
         self._functions: dict[int, list[tuple[types.FunctionType, Place]]] = collections.defaultdict(list)
         """By the identity of a code object, the functions that it is a part of."""
         self._ran: dict[int, types.CodeType] = {}
         self._names: dict[str, tuple[str, int] | None] = {}
+        """The attribute names met so far, each with the user's line, or None if only our own code has it."""
         self._extent = _Extent.NAMED
         self._holders: list[tuple[Any, Place]] = []
+        """The objects met so far that have attributes."""
         self._guarded: set[tuple[int, str]] = set()
         self._namespaces: dict[frozenset[str], Any] = {}
         """By their names. Native code reads every attribute of two that have the same, if it compares them."""
         self._uncalled: dict[int, Place] = {}
         """Native functions with effects, such as `print`, that do no harm until the hook sees a call of one."""
 
-    def __enter__(self) -> Reach:
+    def __enter__(self) -> Dependencies:
         self._outer_hook = sys.getprofile()
         sys.setprofile(self._hook)
         return self
 
     def __exit__(self, *error: object) -> None:
         self.stop()
-        self._found = None  # The owner of that method holds us.
+        self._on_tensor = None  # The owner of that method holds us.
 
     def stop(self) -> None:
         sys.setprofile(self._outer_hook)
 
-    def unseen(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call_unhooked(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function that runs none of the user's code, without the cost of the hook."""
         if sys.version_info >= (3, 12):  # There, each change of the hook costs more than it saves.
             return function(*args)
@@ -100,26 +103,26 @@ class Reach:
             self._ran[id(code)] = code
             for function, place in self._functions.get(id(code), ()):
                 self._read_code(code, function, place)
-            self._drain()
+            self._visit_queued()
         elif event == "c_call" and id(argument) in self._uncalled:
-            self._unknown(argument, self._uncalled[id(argument)])
+            self._refuse_opaque(argument, self._uncalled[id(argument)])
 
     def add(self, thing: Any, place: Place) -> None:
         self._queue.append((thing, place))
-        self._drain()
+        self._visit_queued()
 
     def has(self, thing: Any) -> bool:
         """Say whether `thing` was there before the call, and will be the same object in any that passes the guards."""
-        return id(thing) in self._seen
+        return id(thing) in self.seen
 
     def describe_tensor(self, tensor: Tensor, place: Place) -> None:
         self.guards.described.add(id(tensor))
-        self.guards.note("form_of({0})", tensor, place, test=Test.EQUAL, lasting=True)
+        self.guards.add("form_of({0})", tensor, place, test=Test.EQUAL, lasting=True)
 
-    def _part(self, read: str, holder: Any, place: Place, key: Any = None, lasting: bool = False) -> None:
-        self._queue.append((self.guards.note(read, holder, place, key, lasting=lasting), place))
+    def _follow_part(self, read: str, holder: Any, place: Place, key: Any = None, lasting: bool = False) -> None:
+        self._queue.append((self.guards.add(read, holder, place, key, lasting=lasting), place))
 
-    def _fixed_parts(self, parts: Iterable[Any], place: Place) -> None:
+    def _follow_fixed(self, parts: Iterable[Any], place: Place) -> None:
         """Follow what an object holds where no guard can look."""
         for part in parts:
             self.guards.fixed.add(id(part))
@@ -128,12 +131,12 @@ class Reach:
     def _refuse(self, reason: str, place: Place) -> None:
         self.objection = self.objection or (reason, place[1])
 
-    def _drain(self) -> None:
+    def _visit_queued(self) -> None:
         while self._queue:
             thing, place = self._queue.pop()
-            if id(thing) not in self._seen:
-                self._seen[id(thing)] = thing
-                if len(self._seen) > _MOST_OBJECTS:
+            if id(thing) not in self.seen:
+                self.seen[id(thing)] = thing
+                if len(self.seen) > _MOST_OBJECTS:
                     self._refuse(f"it reaches over {_MOST_OBJECTS:,} objects; pass what it needs as arguments", place)
                     self._queue.clear()
                 else:
@@ -146,7 +149,9 @@ class Reach:
         ours = package_of(function.__globals__.get("__name__")) == "tensorlite"
         if ours:
             plain = {name: None for name in names.attributes if not _is_special(name)}
-            self._name(plain, _Extent.MEMBERS if any(each.name == "vars" for each in names.mentions) else _Extent.NAMED)
+            self._add_names(
+                plain, _Extent.MEMBERS if any(each.name == "vars" for each in names.mentions) else _Extent.NAMED
+            )
             return
         # In an installed package the line that matters is the user's, which led there.
         installed = code.co_filename.startswith((sys.base_prefix, sys.prefix, "<frozen", "<string>"))
@@ -154,16 +159,16 @@ class Reach:
         def where(line: int) -> tuple[str, int]:
             return reached[1] if installed else (code.co_filename, line)
 
-        for name in _BACK_DOORS & names.attributes.keys():
+        for name in _UNCHECKABLE & names.attributes.keys():
             self._refuse(f"it uses `{name}`, whose effects cannot be checked", (name, where(names.attributes[name])))
         every = names.matches_classes or not {"__dict__", "__getattribute__"}.isdisjoint(names.attributes)
-        self._name(
+        self._add_names(
             {name: where(line) for name, line in names.attributes.items()}, _Extent.ALL if every else _Extent.NAMED
         )
         for mention, line in names.mentions.items():
-            self._follow(function, mention, (mention.name, where(line)))
+            self._follow_mention(function, mention, (mention.name, where(line)))
 
-    def _follow(self, function: types.FunctionType, mention: bytecode.Mention, place: Place) -> None:
+    def _follow_mention(self, function: types.FunctionType, mention: bytecode.Mention, place: Place) -> None:
         name, free = mention.name, function.__code__.co_freevars
         if mention.kind == "import":
             thing = sys.modules.get(name, MISSING)
@@ -171,13 +176,13 @@ class Reach:
                 return self._refuse(f"it imports {name}; import that outside the function", place)
             self._queue.append((sys.modules[package_of(name)], place))
         elif mention.kind == "global":
-            thing = self._entry(function.__globals__, function.__globals__, name, place)
+            thing = self._guard_entry(function.__globals__, function.__globals__, name, place)
             thing = vars(builtins).get(name) if thing is MISSING else thing
         elif name in free and function.__closure__:
             try:
-                cell = self.guards.note("{0}.__closure__[{1}]", function, place, free.index(name), lasting=True)
+                cell = self.guards.add("{0}.__closure__[{1}]", function, place, free.index(name), lasting=True)
                 self.guards.described.add(id(cell))
-                thing = self.guards.note("{0}.cell_contents", cell, place)
+                thing = self.guards.add("{0}.cell_contents", cell, place)
             except ValueError:
                 return self._refuse(f"`{name}` has no value yet", place)
         else:
@@ -186,7 +191,7 @@ class Reach:
             if not isinstance(thing, types.ModuleType):
                 return self._queue.append((thing, place))
             place = f"{place[0]}.{attribute}", place[1]
-            thing = self._module_entry(thing, attribute, place)
+            thing = self._guard_module_entry(thing, attribute, place)
         if mention.spells_name and (thing is getattr or thing is hasattr):
             return None
         if mention.called and purity.is_native_with_effects(thing):
@@ -194,27 +199,27 @@ class Reach:
             return None
         return self._queue.append((thing, place))
 
-    def _entry(self, holder: Any, entries: Mapping[str, Any], name: str, place: Place) -> Any:
+    def _guard_entry(self, holder: Any, entries: Mapping[str, Any], name: str, place: Place) -> Any:
         """Guard one entry of a namespace, or its absence, and return it."""
         if (id(holder), name) not in self._guarded:
             self._guarded.add((id(holder), name))
             self.guards.entry(entries, name, place)
         return entries.get(name, MISSING)
 
-    def _module_entry(self, module: types.ModuleType, name: str, place: Place) -> Any:
+    def _guard_module_entry(self, module: types.ModuleType, name: str, place: Place) -> Any:
         if name not in vars(module) and "__getattr__" in vars(module):
             if package_of(module.__name__) not in ("numpy", "tensorlite"):
-                self._fixed_parts([module.__getattr__], place)
+                self._follow_fixed([module.__getattr__], place)
             else:  # These load some names at first use, and keep them from then on.
                 with warnings.catch_warnings(action="ignore"):
                     if not hasattr(module, name):
                         return MISSING
         self.guards.fixed.add(id(vars(module)))
-        return self._entry(module, vars(module), name, place)
+        return self._guard_entry(module, vars(module), name, place)
 
     # Attributes
 
-    def _name(self, names: Mapping[str, tuple[str, int] | None], extent: _Extent) -> None:
+    def _add_names(self, names: Mapping[str, tuple[str, int] | None], extent: _Extent) -> None:
         new = [name for name, line in names.items() if name not in self._names or (line and not self._names[name])]
         self._names.update({name: names[name] for name in new})
         widened, self._extent = extent > self._extent, max(extent, self._extent)
@@ -222,7 +227,7 @@ class Reach:
             for holder, place in self._holders:
                 self._read_attributes(holder, new, place)
 
-    def _hold(self, holder: Any, place: Place) -> None:
+    def _add_holder(self, holder: Any, place: Place) -> None:
         self._holders.append((holder, place))
         self._read_attributes(holder, list(self._names), place)
 
@@ -235,7 +240,7 @@ class Reach:
                 self._refuse(f"it may look up any attribute of the module `{reached[0]}`", reached)
             lazy = "__getattr__" in vars(holder)
             for name in (name for name in names if lazy or name in vars(holder) or self._names[name]):
-                self._queue.append((self._module_entry(holder, name, place(name)), place(name)))
+                self._queue.append((self._guard_module_entry(holder, name, place(name)), place(name)))
             return
         entries = getattr(holder, "__dict__", {})
         slots = [] if isinstance(holder, type) else _slots(type(holder))
@@ -246,33 +251,33 @@ class Reach:
             names = [*names, *(name for name, value in entries.items() if purity.has_members(value))]
             if (id(holder), "") not in self._guarded:
                 self._guarded.add((id(holder), ""))
-                self.guards.note("[*map({1}, {0}.values())]", entries, reached, purity.has_members, Test.EQUAL)
+                self.guards.add("[*map({1}, {0}.values())]", entries, reached, purity.has_members, Test.EQUAL)
         for name in names:
             if name in entries:
-                self._queue.append((self._entry(holder, entries, name, place(name)), place(name)))
+                self._queue.append((self._guard_entry(holder, entries, name, place(name)), place(name)))
             elif name in slots and (id(holder), name) not in self._guarded:
                 self._guarded.add((id(holder), name))
-                self._part("getattr({0}, {1}, MISSING)", holder, place(name), name)
+                self._follow_part("getattr({0}, {1}, MISSING)", holder, place(name), name)
 
     # Objects
 
     def _visit(self, thing: Any, place: Place) -> None:
         kind = type(thing)
         if any(thing is each for each in purity.REFLECTIVE):
-            self._name({}, _Extent.ALL)
+            self._add_names({}, _Extent.ALL)
         elif isinstance(thing, Tensor):
             self.describe_tensor(thing, place)
-            self._found(thing, place)
+            self._on_tensor(thing, place)
             if not purity.is_ours(kind):
-                self._instance(thing, place)
+                self._visit_instance(thing, place)
         elif hasattr(kind, "_reachable") and purity.is_ours(kind):
-            self._fixed_parts(thing._reachable(), place)
+            self._follow_fixed(thing._reachable(), place)
         elif purity.is_pure(thing):
             pass
         elif kind is types.FunctionType:
-            self._function(thing, place)
+            self._visit_function(thing, place)
         elif isinstance(thing, types.ModuleType):
-            self._hold(thing, place)
+            self._add_holder(thing, place)
         elif kind is np.ndarray and not thing.dtype.hasobject:
             if thing.nbytes > _MOST_ARRAY_BYTES:
                 return self._refuse(f"the ndarray `{place[0]}` is too large to compare; make it a Tensor", place)
@@ -281,61 +286,61 @@ class Reach:
             if kind in (types.MethodType, functools.partial):
                 self.guards.described.add(id(thing))
             for part in _PARTS[kind]:
-                self._part(f"{{0}}.{part}", thing, place, lasting=True)
+                self._follow_part(f"{{0}}.{part}", thing, place, lasting=True)
         elif isinstance(thing, enum.Enum):
-            self._fixed_parts([thing._value_, kind], place)
+            self._follow_fixed([thing._value_, kind], place)
         elif isinstance(thing, enum.EnumType):  # Its members are fixed, but their values and methods may reach more.
             methods = [member for member in vars(thing).values() if isinstance(member, types.FunctionType | property)]
             parts = (*thing.__members__.values(), *methods)
-            self._fixed_parts([part for part in parts if getattr(part, "__module__", "") != "enum"], place)
+            self._follow_fixed([part for part in parts if getattr(part, "__module__", "") != "enum"], place)
         elif isinstance(thing, type):
-            self._class(thing, place)
+            self._visit_class(thing, place)
         else:
-            self._instance(thing, place)
+            self._visit_instance(thing, place)
         return None
 
-    def _function(self, function: types.FunctionType, place: Place) -> None:
+    def _visit_function(self, function: types.FunctionType, place: Place) -> None:
         source = package_of(function.__globals__.get("__name__"))
         if source == "numpy":
-            return self._unknown(function, place)
+            return self._refuse_opaque(function, place)
         if source == "tensorlite":  # What it holds is fixed, but may be the user's.
-            self._fixed_parts([cell.cell_contents for cell in function.__closure__ or ()], place)
-            if not function.__globals__["__name__"].startswith(("tensorlite.nn", "tensorlite.optim")):
+            self._follow_fixed([cell.cell_contents for cell in function.__closure__ or ()], place)
+            if not function.__globals__["__name__"].startswith(purity.EXTENDED_BY_USERS):
                 return None
         else:
             guards = self.guards
-            guards.note("{0}.__code__", function, place)
+            guards.add("{0}.__code__", function, place)
             for part in ("__defaults__", "__kwdefaults__"):  # A call that needed none would ignore new ones.
-                self._part(f"{{0}}.{part}", function, place, lasting=getattr(function, part) is None)
-            guards.fixed.add(id(guards.note("{0}.__globals__", function, place, lasting=True)))
-            guards.described |= {id(function), id(guards.note("{0}.__dict__", function, place, lasting=True))}
+                self._follow_part(f"{{0}}.{part}", function, place, lasting=getattr(function, part) is None)
+            guards.fixed.add(id(guards.add("{0}.__globals__", function, place, lasting=True)))
+            guards.described |= {id(function), id(guards.add("{0}.__dict__", function, place, lasting=True))}
             guards.length(vars(function), place)
-            self._hold(function, place)
+            self._add_holder(function, place)
         for code in bytecode.nested(function.__code__):
             self._functions[id(code)].append((function, place))
             if id(code) in self._ran:
                 self._read_code(code, function, place)
         return None
 
-    def _class(self, kind: type, place: Place) -> None:
+    def _visit_class(self, kind: type, place: Place) -> None:
         if not purity.is_transparent(kind):
-            return self._unknown(kind, place)
+            return self._refuse_opaque(kind, place)
         if purity.is_ours(kind):
             self.guards.length(vars(kind), place)
         else:
             self.guards.keys(vars(kind), place)
-            self.guards.note("{0}.__bases__", kind, place)
-        self._hold(kind, place)
+            self.guards.add("{0}.__bases__", kind, place)
+        self._add_holder(kind, place)
         # Operators, calls and descriptors use these methods without naming them.
         implicit = [name for name, member in vars(kind).items() if _is_special(name) and _is_method(member)]
-        self._queue += [(self._entry(kind, vars(kind), name, place), place) for name in implicit]
+        self._queue += [(self._guard_entry(kind, vars(kind), name, place), place) for name in implicit]
         self._queue += [(base, place) for base in (*kind.__mro__[1:], type(kind)) if purity.needs_watching(base)]
         return None
 
-    def _instance(self, thing: Any, place: Place) -> None:
+    def _visit_instance(self, thing: Any, place: Place) -> None:
         kind = type(thing)
         if kind is not types.MappingProxyType and not all(map(purity.is_transparent, kind.__mro__)):
-            return self._unknown(thing, place)
+            return self._refuse_opaque(thing, place)
         if hasattr(kind, "_settle_for_jit"):
             with using(recorder=None, taping=False):
                 thing._settle_for_jit()
@@ -347,20 +352,20 @@ class Reach:
             self.guards.mapping(thing, place)
             self._queue += [(part, place) for pair in thing.items() for part in pair]
             if isinstance(thing, collections.defaultdict):
-                self._part("{0}.default_factory", thing, place)
+                self._follow_part("{0}.default_factory", thing, place)
         elif isinstance(thing, (*purity.SEQUENCES, tuple, frozenset)):
             self.guards.members(thing, place)
             self._queue += [(item, place) for item in thing]
         if purity.needs_watching(kind):
-            self._part("type({0})", thing, place)
+            self._follow_part("type({0})", thing, place)
         if hasattr(thing, "__dict__"):
-            self.guards.described.add(id(self.guards.note("{0}.__dict__", thing, place)))
+            self.guards.described.add(id(self.guards.add("{0}.__dict__", thing, place)))
             self.guards.keys(thing.__dict__, place)
         if hasattr(thing, "__dict__") or _slots(kind):
-            self._hold(thing, place)
+            self._add_holder(thing, place)
         return None
 
-    def _unknown(self, thing: Any, place: Place) -> None:
+    def _refuse_opaque(self, thing: Any, place: Place) -> None:
         remedy = "do that outside the function, and pass the result as an argument"
         self._refuse(f"it uses `{place[0]}`, a {type(thing).__name__} whose effects cannot be checked; {remedy}", place)
 

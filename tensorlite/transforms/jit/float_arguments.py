@@ -20,9 +20,9 @@ from tensorlite.core.value import Value
 from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.primitives.indexing import assign
 from tensorlite.primitives.pointwise import LOOPS, cast
+from tensorlite.transforms.jit.codegen import FunctionBuilder
 from tensorlite.transforms.jit.guards import key_of
-from tensorlite.transforms.jit.source import Source
-from tensorlite.transforms.jit.trace import Miss
+from tensorlite.transforms.jit.runner import Miss
 
 _OTHER_OUTCOME = Miss("a float argument differs, and Python branches on it or takes its value")
 
@@ -35,7 +35,7 @@ def _scalar(number: float, device: Device) -> Tensor:
     return wrap(Value(device.from_host(np.array(number, np.float64)), device))
 
 
-class Floats:
+class FloatArguments:
     """What one call did with its Floats. `take` makes a Tensor an input of the program."""
 
     array_ufunc, array_function = staticmethod(Tensor.__array_ufunc__), staticmethod(Tensor.__array_function__)
@@ -59,14 +59,16 @@ class Floats:
         self._made.append(weakref.ref(made))
         return made
 
-    def compute(self, function: Callable[..., Any], operands: Sequence[Any], follows: bool) -> Any:
-        """Return `function` of some Floats and constants: a Float if it `follows` them, and else a guarded constant."""
+    def compute(self, function: Callable[..., Any], operands: Sequence[Any], is_symbolic: bool) -> Any:
+        """Return `function` of some Floats and constants: a Float if it `is_symbolic`, and else a guarded constant."""
         result = function(*(x.number if type(x) is Float else x for x in operands))
-        follows = follows and type(result) is float
+        is_symbolic = is_symbolic and type(result) is float
         known = [_Variable(x.name) if type(x) is Float else x for x in operands]
-        key = function, follows, *(x if type(x) is _Variable else key_of(x) for x in known)
-        name, *_ = self._steps.setdefault(key, (f"f{len(self._steps)}", function, known, None if follows else result))
-        return self._float(name, result) if follows else result
+        key = function, is_symbolic, *(x if type(x) is _Variable else key_of(x) for x in known)
+        name, *_ = self._steps.setdefault(
+            key, (f"f{len(self._steps)}", function, known, None if is_symbolic else result)
+        )
+        return self._float(name, result) if is_symbolic else result
 
     def operands(self, primitive: Any, operands: Sequence[Any], params: dict[str, Any], device: Device) -> list[Any]:
         """Return a primitive's operands with each Float as a Value, of the dtype that NumPy gives a Python float."""
@@ -85,7 +87,7 @@ class Floats:
 
         return [convert(x, dtype) if type(x) is Float else x for x, dtype in zip(operands, dtypes, strict=False)]
 
-    def hand_back(self, returned: Float) -> None:
+    def note_returned(self, returned: Float) -> None:
         self._inputs[returned.name, len(self.sources)] = len(self.sources)
         self.sources.append(returned)
 
@@ -95,17 +97,17 @@ class Floats:
             gc.collect()
         return any(made() is not None for made in self._made)
 
-    def write(self, source: Source, names: Sequence[str]) -> None:
+    def emit(self, code: FunctionBuilder, names: Sequence[str]) -> None:
         """Add code that repeats the arithmetic, checks the guards and puts our sources in these variables."""
         if not self.arguments:
             return
         for position in self.arguments:
-            source.require(f"type(a{position} := leaves[{position}]) is float", _OTHER_OUTCOME)
-        with source.catching((ArithmeticError, TypeError, ValueError), _OTHER_OUTCOME):
-            for (_, follows, *_), (name, function, known, outcome) in self._steps.items():
-                call = f"{source(function)}({', '.join(x.name if type(x) is _Variable else source(x) for x in known)})"
-                check = f"type({name} := {call}) is float" if follows else f"alike({call}, {source(outcome)})"
-                source.require(check, _OTHER_OUTCOME)
+            code.require(f"type(a{position} := leaves[{position}]) is float", _OTHER_OUTCOME)
+        with code.catching((ArithmeticError, TypeError, ValueError), _OTHER_OUTCOME):
+            for (_, is_symbolic, *_), (name, function, known, outcome) in self._steps.items():
+                call = f"{code(function)}({', '.join(x.name if type(x) is _Variable else code(x) for x in known)})"
+                check = f"type({name} := {call}) is float" if is_symbolic else f"alike({call}, {code(outcome)})"
+                code.require(check, _OTHER_OUTCOME)
         for name, (number, device) in zip(names, self._inputs, strict=True):
-            scalar = f"{source(_scalar)}({number}, {source(device)})"
-            source.add(f"{name} = {scalar if isinstance(device, Device) else number}")
+            scalar = f"{code(_scalar)}({number}, {code(device)})"
+            code.add(f"{name} = {scalar if isinstance(device, Device) else number}")

@@ -1,4 +1,4 @@
-"""Writing a Python function line by line. Loops over checks would cost a small step more than its arithmetic."""
+"""Generating a Python function, since a loop over guards would cost a small step more than its arithmetic does."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def listed(items: Iterable[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
 
 
-class Source:
+class FunctionBuilder:
     """A function's body. Objects enter it under made-up names, so no user's text ever becomes code."""
 
     def __init__(self, **names: Any) -> None:
@@ -53,6 +53,6 @@ class Source:
             yield
         self.add(f"except {self(errors)}: return {self(otherwise)}")
 
-    def function(self, parameters: str) -> Callable[..., Any]:
+    def build(self, parameters: str) -> Callable[..., Any]:
         exec("\n    ".join([f"def generated({parameters}):", *self.lines]), self._names)
         return self._names.pop("generated")
