@@ -34,16 +34,16 @@ if _TYPE_CHECKING:
     from tensorlite import nn, optim, tpu
     from tensorlite.ops.uncommon import *
     from tensorlite.profiling import profile
-    from tensorlite.transforms.capture import Graph, capture, placeholder
-    from tensorlite.transforms.custom import custom_vjp
-    from tensorlite.transforms.debugging import detect_anomaly, gradcheck
-    from tensorlite.transforms.extension import Primitive, register_kernel
-    from tensorlite.transforms.recompute import checkpoint
-    from tensorlite.transforms.scanning import scan
-    from tensorlite.transforms.differentiate import grad, hvp, jvp, value_and_grad, vjp
-    from tensorlite.transforms.jacobians import hessian, jacobian
+    from tensorlite.transforms.static.graph import Graph, capture, placeholder
+    from tensorlite.transforms.autodiff.custom_vjp import custom_vjp
+    from tensorlite.transforms.autodiff.debugging import detect_anomaly, gradcheck
+    from tensorlite.transforms.custom_primitive import Primitive, register_kernel
+    from tensorlite.transforms.autodiff.checkpoint import checkpoint
+    from tensorlite.transforms.scan.api import scan
+    from tensorlite.transforms.autodiff.grad import grad, hvp, jvp, value_and_grad, vjp
+    from tensorlite.transforms.autodiff.jacobians import hessian, jacobian
     from tensorlite.transforms.jit.cache import jit
-    from tensorlite.transforms.vectorize import vmap
+    from tensorlite.transforms.vmap.api import vmap
 
 __version__ = "0.1.0"
 
@@ -62,16 +62,16 @@ _LAZY = {
     "autocast": "tensorlite.nn.precision",
     "bfloat16": "ml_dtypes",
     "jit": "tensorlite.transforms.jit.cache",
-    "vmap": "tensorlite.transforms.vectorize",
-    **dict.fromkeys(["Graph", "capture", "placeholder"], "tensorlite.transforms.capture"),
-    **dict.fromkeys(["grad", "value_and_grad", "vjp", "jvp", "hvp"], "tensorlite.transforms.differentiate"),
+    "vmap": "tensorlite.transforms.vmap.api",
+    **dict.fromkeys(["Graph", "capture", "placeholder"], "tensorlite.transforms.static.graph"),
+    **dict.fromkeys(["grad", "value_and_grad", "vjp", "jvp", "hvp"], "tensorlite.transforms.autodiff.grad"),
     "profile": "tensorlite.profiling",
-    "scan": "tensorlite.transforms.scanning",
-    "checkpoint": "tensorlite.transforms.recompute",
-    "custom_vjp": "tensorlite.transforms.custom",
-    **dict.fromkeys(["Primitive", "register_kernel"], "tensorlite.transforms.extension"),
-    **dict.fromkeys(["detect_anomaly", "gradcheck"], "tensorlite.transforms.debugging"),
-    **dict.fromkeys(["jacobian", "hessian"], "tensorlite.transforms.jacobians"),
+    "scan": "tensorlite.transforms.scan.api",
+    "checkpoint": "tensorlite.transforms.autodiff.checkpoint",
+    "custom_vjp": "tensorlite.transforms.autodiff.custom_vjp",
+    **dict.fromkeys(["Primitive", "register_kernel"], "tensorlite.transforms.custom_primitive"),
+    **dict.fromkeys(["detect_anomaly", "gradcheck"], "tensorlite.transforms.autodiff.debugging"),
+    **dict.fromkeys(["jacobian", "hessian"], "tensorlite.transforms.autodiff.jacobians"),
 }
 _LAYERS = ("compiler", "core", "devices", "graph", "handle", "ops", "primitives", "serialization", "transforms")
 

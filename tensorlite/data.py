@@ -292,4 +292,4 @@ def _as_list(indices: Any) -> list[Any]:
 
 def _note_use() -> None:
     if current().recorder is not None:
-        current().recorder.object("it reads a dataset or a loader; do that outside, and pass the batch in")
+        current().recorder.reject("it reads a dataset or a loader; do that outside, and pass the batch in")

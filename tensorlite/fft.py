@@ -11,9 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_dtype, device_of
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_dtype, device_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.arguments import along
 from tensorlite.ops.conversion import as_tensor, asarray

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorlite.core.ledger import in_units
-from tensorlite.core.watching import Event, Watcher
+from tensorlite.core.memory_tracker import in_units
+from tensorlite.core.profiler import Event, Profiler
 
 File = str | os.PathLike[str]
 Row = dict[str, Any]
@@ -32,7 +32,7 @@ def profile() -> Profile:
     return Profile()
 
 
-class Profile(Watcher):
+class Profile(Profiler):
     """The `events` of a block, in order. A device that models its hardware gives each a `cost`."""
 
     @property

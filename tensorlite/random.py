@@ -16,8 +16,8 @@ from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox,
 from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten
 from tensorlite.core.tape import can_flow
-from tensorlite.handle.convert import device_of, holds_tensors
 from tensorlite.handle.memory import value_of
+from tensorlite.handle.operands import device_of, holds_tensors
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.host import from_numpy, to_numpy

@@ -32,7 +32,7 @@ from tensorlite.core.device import device as find_device
 from tensorlite.core.files import File, replacing
 from tensorlite.core.modes import current, no_grad
 from tensorlite.distributed.shared_files import write_once
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import is_leaf, is_scalar, value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.conversion import array
@@ -296,4 +296,4 @@ def _hint(start: bytes) -> str:
 
 def _note_io() -> None:
     if current().recorder is not None:
-        current().recorder.object("it saves or loads a file; do that outside the function")
+        current().recorder.reject("it saves or loads a file; do that outside the function")

@@ -109,7 +109,7 @@ class SummaryWriter:
         from tensorboardX.proto.graph_pb2 import GraphDef
 
         from tensorlite.graph.tensorboard import fill_graph_def
-        from tensorlite.transforms.capture import Graph, capture
+        from tensorlite.transforms.static.graph import Graph, capture
 
         if not isinstance(model, Graph):
             model = capture(model, *(input_to_model if isinstance(input_to_model, tuple | list) else [input_to_model]))
@@ -171,4 +171,4 @@ def _on_host(values: ArrayLike) -> np.ndarray:
 
 def _note_io() -> None:
     if current().recorder is not None:
-        current().recorder.object("it writes a summary; return the values, and log them outside the function")
+        current().recorder.reject("it writes a summary; return the values, and log them outside the function")

@@ -24,7 +24,7 @@ def _on_values(assertion: Callable[..., Any]) -> Callable[..., Any]:
     def check(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if current().recorder is not None:
-            current().recorder.object(f"it calls {name}, which reads values in Python")
+            current().recorder.reject(f"it calls {name}, which reads values in Python")
         return assertion(*to_numpy(args, name), **to_numpy(kwargs, name))
 
     name = assertion.__name__

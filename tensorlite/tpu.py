@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tensorlite.core.ledger import in_units
+from tensorlite.core.memory_tracker import in_units
 from tensorlite.core.sizes import names_in
 from tensorlite.devices.tpu.chip import V1, V2, V3, V4, V5E, V5P, V6E, Chip, whole
 from tensorlite.devices.tpu.costs import CostModel
@@ -15,7 +15,7 @@ from tensorlite.devices.tpu.layout import padded_bytes
 from tensorlite.devices.tpu.systolic import SystolicArray
 from tensorlite.graph.rewrites import specialize
 from tensorlite.profiling import Profile
-from tensorlite.transforms.capture import Graph
+from tensorlite.transforms.static.graph import Graph
 
 __all__ = ["V1", "V2", "V3", "V4", "V5E", "V5P", "V6E", "Chip", "SystolicArray", "device", "estimate", "padded_bytes"]
 

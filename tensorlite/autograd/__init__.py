@@ -8,4 +8,4 @@ def __getattr__(name: str) -> Any:
     """Show `tl.autograd.grad` here, though it takes Tensors and so is defined among the transforms."""
     if name != "grad":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, import_module("tensorlite.transforms.taped").grad)
+    return globals().setdefault(name, import_module("tensorlite.transforms.autodiff.autograd_grad").grad)

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from tensorlite.autograd import masked, plain
 from tensorlite.autograd.freeing import has_nan
-from tensorlite.autograd.looking import any_nan, can_look
-from tensorlite.autograd.steps import USED_UP, Hear, Pass, conjugated
-from tensorlite.core.effects import ELSEWHERE
+from tensorlite.autograd.nan_checks import any_nan, can_check_values
+from tensorlite.autograd.state import USED_UP, BackwardPass, GradientCallback, conjugated
+from tensorlite.core.effects import REMOTE_LEAF
 from tensorlite.core.modes import current, restore
+from tensorlite.core.profiler import active_profiler
 from tensorlite.core.tape import Node, can_flow
 from tensorlite.core.value import Value
-from tensorlite.core.watching import watching
 
 
 class Seed(NamedTuple):
@@ -36,7 +36,7 @@ def backpropagate(
     retain_graph: bool = False,
     create_graph: bool = False,
     masking: bool | None = None,
-    hear: Hear | None = None,
+    on_gradient: GradientCallback | None = None,
 ) -> tuple[dict[Node, Value], dict[Node, Any]]:
     """Return the gradients at `targets`, going only through the nodes `within`, and their masks if they have any.
 
@@ -49,14 +49,14 @@ def backpropagate(
     tracked = create_graph or (mode.taping and any(seed.gradient.node is not None for seed in seeds))
     # Rules run on raw arrays unless the tape, a recorder or a profile has to see them.
     recording = is_recording()
-    listener = (recorder or watching()) if recording or watching() else None
-    run = Pass(within, targets, tracked or listener is not None, create_graph, listener)
+    listener = (recorder or active_profiler()) if recording or active_profiler() else None
+    run = BackwardPass(within, targets, tracked or listener is not None, create_graph, listener)
     run.on_batches = recorder is not None and not run.on_values
-    if masking is None and (tracked or not can_look()):
+    if masking is None and (tracked or not can_check_values()):
         masking = True  # A later derivative of this pass could meet a NaN that the pass itself does not.
     starts = [(node, run.operand(conjugated(g)), live and run.operand(live)) for node, g, live in seeds]
 
-    run.hear = hear
+    run.on_gradient = on_gradient
     run.selected = any([seed.live for seed in seeds])
     masks: dict[Node, Any] = {}
     finished = False
@@ -82,14 +82,14 @@ def backpropagate(
     return _as_values(found, run), masks
 
 
-def _any_spoiled(found: dict[Node, Any], run: Pass) -> bool:
+def _any_spoiled(found: dict[Node, Any], run: BackwardPass) -> bool:
     if run.on_values:
         return any_nan(found.values())
-    checked = {**run.landmark.waiting, **run.landmark.found} if run.landmark else {}
+    checked = {**run.resume_point.waiting, **run.resume_point.found} if run.resume_point else {}
     return any(has_nan(g, node.device) for node, g in found.items() if checked.get(node) is not g)
 
 
-def _as_values(cotangents: Any, run: Pass) -> Any:
+def _as_values(cotangents: Any, run: BackwardPass) -> Any:
     for node, g in cotangents.items() if cotangents else ():
         cotangents[node] = conjugated(run.value(g, node))
     return cotangents
@@ -114,7 +114,7 @@ def between(targets: Collection[Node], outputs: Sequence[Node]) -> tuple[set[Nod
                 if parent is not None and parent not in reached:
                     reached.add(parent)
                     stack.append(parent)
-    inside = {*targets, *(node for node in reached if node.params is ELSEWHERE)}
+    inside = {*targets, *(node for node in reached if node.params is REMOTE_LEAF)}
     for node in sorted(reached, key=lambda node: -node.rank):
         if node.rank < oldest and not inside.isdisjoint(node.parents):
             inside.add(node)

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorlite.autograd.batches import Batch, namespace_of
-from tensorlite.autograd.steps import Landmark, Pass
-from tensorlite.autograd.sums import dense
-from tensorlite.core.cotangents import Owned, Patch, Several, Terms
+from tensorlite.autograd.accumulation import dense
+from tensorlite.autograd.batching import Batch, namespace_of
+from tensorlite.autograd.state import BackwardPass, ResumePoint
+from tensorlite.core.cotangents import Owned, Patch, PendingSum, PerResult
 from tensorlite.core.primitive import Support
 from tensorlite.core.tape import Node
 from tensorlite.core.value import Value
@@ -23,24 +23,24 @@ LARGE = 1 << 16
 _ENTRY = 1 << 10  # Looking at one waiting node takes about as long as checking this many elements.
 
 
-def free_before(run: Pass, node: Any, waiting: dict[Node, Any], found: dict[Node, Any]) -> bool:
+def free_before(run: BackwardPass, node: Any, waiting: dict[Node, Any], found: dict[Node, Any]) -> bool:
     """Make a landmark at `node`, if what that frees is worth the check. Return False if it finds a NaN."""
     for each in filter(_does_arithmetic, run.visited[run.counted :]):
         for array in each.saved or ():
             run.held += _size(array) if type(array) is tuple else getattr(array, "size", 0)
     run.counted = len(run.visited)
     if 2 * run.held >= max(_ENTRY * (len(waiting) + len(found)), run.price):
-        known = {**run.landmark.waiting, **run.landmark.found} if run.landmark else {}
+        known = {**run.resume_point.waiting, **run.resume_point.found} if run.resume_point else {}
         fresh = [(each, g) for each, g in (waiting | found).items() if known.get(each) is not g]
         run.price = sum(_size(g) for _, g in fresh)
         if 4 * run.held >= run.price:
             for each, g in fresh:
                 xp = run.namespace(each)
-                if type(g) is Owned or type(g) is Terms:  # The sweep would change these in place.
+                if type(g) is Owned or type(g) is PendingSum:  # The sweep would change these in place.
                     waiting[each] = g = dense(xp, g, each)
                 if run.selected and any(has_nan(array, each.device) for array in _arrays(g)):
                     return False
-            run.landmark = Landmark(node.rank, dict(waiting), dict(found))
+            run.resume_point = ResumePoint(node.rank, dict(waiting), dict(found))
             first, run.stripped, run.held, run.price = run.stripped, run.counted, 0, 0
             for each in filter(_does_arithmetic, run.visited[first:]):
                 each.saved = None
@@ -73,8 +73,8 @@ def _arrays(thing: Any) -> list[Any]:
         return [thing.values]
     if type(thing) is Owned:
         return [thing.array]
-    if isinstance(thing, tuple | list | Several):
-        return [array for part in (thing.values() if type(thing) is Several else thing) for array in _arrays(part)]
+    if isinstance(thing, tuple | list | PerResult):
+        return [array for part in (thing.values() if type(thing) is PerResult else thing) for array in _arrays(part)]
     if type(thing) is Batch:
         return [thing.data]
     return [thing] if hasattr(thing, "shape") else []

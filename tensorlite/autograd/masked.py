@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.batches import bare
-from tensorlite.autograd.steps import Pass, listed
-from tensorlite.autograd.sums import add, constant, dense, fit
-from tensorlite.core.cotangents import Several
+from tensorlite.autograd.accumulation import add, constant, dense, fit
+from tensorlite.autograd.batching import raw_array
+from tensorlite.autograd.state import BackwardPass, listed
+from tensorlite.core.cotangents import PerResult
 from tensorlite.core.effects import Effect
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Support
@@ -34,7 +34,7 @@ Share = tuple[int, Any, Any]
 class _Frontier(dict[Node, tuple[Any, Any]]):
     """The cotangents and masks that are waiting, with a heap that gives the newest node."""
 
-    def __init__(self, run: Pass, starts: Sequence[Start]) -> None:
+    def __init__(self, run: BackwardPass, starts: Sequence[Start]) -> None:
         self.run = run
         self.heap: list[tuple[float, Node]] = []
         for start in starts:
@@ -60,11 +60,11 @@ class _Frontier(dict[Node, tuple[Any, Any]]):
 
 
 @np.errstate(all="ignore")
-def sweep(run: Pass, starts: Sequence[Start]) -> tuple[dict[Node, Any], dict[Node, Any]]:
+def sweep(run: BackwardPass, starts: Sequence[Start]) -> tuple[dict[Node, Any], dict[Node, Any]]:
     """Return the cotangents that the pass is for, and their masks. It goes on from the pass's landmark, if any."""
     found, masks = {}, {}
-    if run.landmark is not None:
-        starts, found = _masked_at_landmark(run, starts, *run.landmark[:2]), run.landmark.found
+    if run.resume_point is not None:
+        starts, found = _masked_at_landmark(run, starts, *run.resume_point[:2]), run.resume_point.found
     frontier = _Frontier(run, starts)
     while frontier:
         node = heappop(frontier.heap)[1]
@@ -84,7 +84,7 @@ def sweep(run: Pass, starts: Sequence[Start]) -> tuple[dict[Node, Any], dict[Nod
     return found, masks
 
 
-def _masked_at_landmark(run: Pass, starts: Sequence[Start], rank: int, waiting: dict[Node, Any]) -> list[Start]:
+def _masked_at_landmark(run: BackwardPass, starts: Sequence[Start], rank: int, waiting: dict[Node, Any]) -> list[Start]:
     """Send masks alone through the nodes that the plain sweep has stripped, to meet the cotangents that it kept."""
     frontier = _Frontier(run, [(node, None, live) for node, _, live in starts])
     while frontier.heap[0][0] < rank:
@@ -95,7 +95,7 @@ def _masked_at_landmark(run: Pass, starts: Sequence[Start], rank: int, waiting: 
     return [(node, g, frontier[node][1]) for node, g in waiting.items()]
 
 
-def _shares(run: Pass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]:
+def _shares(run: BackwardPass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]:
     """Yield what a node passes on. With None for `g`, only the masks mean anything."""
     derivative, wanted = node.derivative, run.wanted(node)
     primitive = derivative.primitive
@@ -130,7 +130,7 @@ def _shares(run: Pass, xp: Any, g: Any, live: Any, node: Any) -> Iterator[Share]
                 share = xp.where(counts, share, 0)
             yield at, share, live
     else:
-        parts = live.values() if type(live) is Several else [dense(xp, live, node)]
+        parts = live.values() if type(live) is PerResult else [dense(xp, live, node)]
         kept = [xp.not_equal(part, 0) for part in parts]
         if primitive is matmul:
             g = dense(xp, g, node)
@@ -173,7 +173,7 @@ def _as_mask(xp: Any, counts: Any, parent: Node) -> Any:
 
 def _is_finite(array: Any, device: Any) -> bool:
     """Say whether an array whose values are at hand has no NaN or inf, nor a sum that overflows."""
-    array = bare(array if type(array) is Value else Value(array, device))
+    array = raw_array(array if type(array) is Value else Value(array, device))
     return bool(np.isfinite(device.to_host(device.namespace.sum(array, axes=(*range(array.ndim),), keepdims=False))))
 
 

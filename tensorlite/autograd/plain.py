@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.accumulation import add, dense, fit
 from tensorlite.autograd.freeing import LARGE, free_before
-from tensorlite.autograd.fusing import FUSED, SHRINKING, fused_shares
-from tensorlite.autograd.looking import any_nan
-from tensorlite.autograd.steps import SPARING, Pass, conjugated, edges_of
-from tensorlite.autograd.sums import add, dense, fit
-from tensorlite.core.cotangents import Terms
+from tensorlite.autograd.fused_rules import FUSED, SHRINKING, fused_shares
+from tensorlite.autograd.nan_checks import any_nan
+from tensorlite.autograd.state import SPARING, BackwardPass, conjugated, edges_of
+from tensorlite.core.cotangents import PendingSum
 from tensorlite.core.effects import Effect
 from tensorlite.core.tape import Hooks, Node
 
 
 @np.errstate(all="ignore")
-def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> dict[Node, Any] | None:
+def sweep(run: BackwardPass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> dict[Node, Any] | None:
     """Return the cotangents that the pass is for, or None if it takes masks to go on.
 
     That is so once it has seen a NaN, or if a hook or another rank could be shown one that masks would remove.
@@ -35,7 +35,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
     following: Any = None  # The node made just before this one needs no turn in the heap.
     carried = None
     edges: Any
-    adjacent = 1 if run.hear is None else None  # Whoever hears may have ranked leaves between the two.
+    adjacent = 1 if run.on_gradient is None else None  # Whoever hears may have ranked leaves between the two.
     while following is not None or heap:
         if following is None:
             node = heappop(heap)[1]
@@ -56,8 +56,8 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
                 g = run.through_hooks(xp, g, node)
             if everywhere or node in targets:
                 found[node] = g = dense(xp, g, node)
-                if run.hear is not None:
-                    run.hear(node, conjugated(run.value(g, node)), run.selected)
+                if run.on_gradient is not None:
+                    run.on_gradient(node, conjugated(run.value(g, node)), run.selected)
         derivative, parents = node.derivative, node.parents
         if derivative is None:
             if parents is None and node not in targets:
@@ -89,7 +89,7 @@ def sweep(run: Pass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> di
                 share = fit(xp, share, parent)
             if parent in pending:
                 earlier = pending[parent]
-                if type(earlier) is Terms and type(share) is type(earlier[0]):
+                if type(earlier) is PendingSum and type(share) is type(earlier[0]):
                     earlier.append(share)
                 else:
                     pending[parent] = add(xp, earlier, share, parent)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorlite.core.program import Instruction
-from tensorlite.primitives.attention import (
+from tensorlite.primitives.neural.attention import (
     Scoring,
     attention,
     attention_gradients,

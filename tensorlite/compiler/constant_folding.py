@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.effects import Effect
+from tensorlite.core.profiler import CONTAINERS, unprofiled
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import Spec, Value
-from tensorlite.core.watching import CONTAINERS, unwatched
 from tensorlite.primitives.shapes import full, iota
 
 _MOST_BYTES = 64 << 20
@@ -45,7 +45,7 @@ def fold_constants(program: Program) -> Program:
 def _evaluated(instruction: Instruction, known: dict[Var, Any]) -> Any:
     """Return an instruction's results, or None if it raises, which it is left to do when the program runs."""
     primitive, operands, params, results, *_ = instruction
-    with suppress(ArithmeticError, LookupError, ValueError), np.errstate(all="ignore"), unwatched():
+    with suppress(ArithmeticError, LookupError, ValueError), np.errstate(all="ignore"), unprofiled():
         found = results[0].device.kernels[primitive](*(known[x] if type(x) is Var else x for x in operands), **params)
         return found if primitive.multiple else (found,)
     return None

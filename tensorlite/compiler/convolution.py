@@ -17,7 +17,7 @@ from tensorlite.compiler.builder import INDEX, Builder, Unsupported, permuted, s
 from tensorlite.compiler.operations import Array, Operation, Ref
 from tensorlite.compiler.steps import Buffer
 from tensorlite.core.layout import Layout
-from tensorlite.primitives.windows import Window
+from tensorlite.primitives.neural.windows import Window
 
 _LONGEST_RUN = 256
 _MOST_PHASES = 16

@@ -13,8 +13,8 @@ from tensorlite.compiler.builder import INDEX, Builder, Unsupported
 from tensorlite.compiler.convolution import channels_first, channels_last, padded, window_layout
 from tensorlite.compiler.operations import Array
 from tensorlite.core.layout import Layout
-from tensorlite.primitives.pooling import places
-from tensorlite.primitives.windows import Window
+from tensorlite.primitives.neural.pooling import places
+from tensorlite.primitives.neural.windows import Window
 
 _MOST_TAPS = 49  # Pooling is unrolled over its window.
 

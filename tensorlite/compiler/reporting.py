@@ -9,8 +9,8 @@ from typing import Any
 
 from tensorlite.compiler.steps import Access, Kernel, LibraryCall, MatmulStep, Step
 from tensorlite.core.device import Device
+from tensorlite.core.profiler import Event, Profiler
 from tensorlite.core.value import Spec
-from tensorlite.core.watching import Event, Watcher
 
 _ADDRESSING = frozenset({"load", "literal", "position", "piecewise", "wrap"})
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -52,15 +52,15 @@ def _summary(kernel: Kernel) -> str:
     return f"{work or 'copy'}; loads {len(kernel.reads)}, stores {len(kernel.stores)}"
 
 
-def timed(watcher: Watcher, device: Device, steps: Sequence[Step], arena_bytes: int, run: Callable[[], Any]) -> Any:
+def timed(profiler: Profiler, device: Device, steps: Sequence[Step], arena_bytes: int, run: Callable[[], Any]) -> Any:
     """Return `run()`, which executes these steps, and note it as one event with the bytes that they write."""
 
     def account(event: Event, result: Any) -> None:
         writes = [access for step in steps for access in step.writes]
         event.bytes = sum(min(each.layout.size * each.buffer.dtype.itemsize, each.buffer.bytes) for each in writes)
-        watcher.memory.peak = max(watcher.memory.peak, watcher.memory.bytes + arena_bytes)
+        profiler.memory.peak = max(profiler.memory.peak, profiler.memory.bytes + arena_bytes)
 
     names = list(dict.fromkeys(name for step in steps for name in _operations(step))) or ["copy"]
     shown = ", ".join(names[:_MOST_NAMES] + ["..."] * (len(names) > _MOST_NAMES))
     operands = [Spec(each.layout.shape, each.buffer.dtype) for step in steps for each in step.reads]
-    return watcher.measure(f"fused({shown})" if names[1:] else shown, device, operands[:2], run, account)
+    return profiler.measure(f"fused({shown})" if names[1:] else shown, device, operands[:2], run, account)

@@ -122,14 +122,14 @@ def _tape(
         if not keep:
             arrays[position] = None
         elif volatile and position < len(operands):
-            arrays[position] = keepable(operands[position])
+            arrays[position] = array_to_save(operands[position])
     node.saved = tuple(arrays)  # The collector soon stops following a tuple of arrays, but never a list.
     if recording:
         last: Any = tuple([part.var for part in result]) if primitive.multiple else result.var
         node.vars = [*(operand.var if type(operand) is Value else None for operand in operands), last]
 
 
-def keepable(operand: Any) -> Any:
+def array_to_save(operand: Any) -> Any:
     """Return an operand's raw array for the tape: a copy, unless its memory is private."""
     if type(operand) is not Value:
         return operand

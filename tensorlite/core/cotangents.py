@@ -33,13 +33,13 @@ class Owned:
         self.array = array
 
 
-class Terms(list[Any]):
+class PendingSum(list[Any]):
     """Small arrays that are still to be added up, which one call does faster than a call for each."""
 
     shape, size = None, 0
 
 
-class Several(dict[int, Any]):
+class PerResult(dict[int, Any]):
     """The cotangents of those results of an operation that have one, by position."""
 
     shape = None

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from tensorlite.core import modes
+from tensorlite.core.profiler import Event, register_device
 from tensorlite.core.value import PRIMITIVES
-from tensorlite.core.watching import Event, enrol
 
 if TYPE_CHECKING:
     from tensorlite.core.primitive import Primitive
@@ -63,7 +63,7 @@ class Device(ABC):
         self._library = library
         for primitive in vars(PRIMITIVES).values():
             self.adopt(primitive)
-        enrol(self)
+        register_device(self)
 
     def adopt(self, primitive: Primitive) -> None:
         """Find a kernel for a primitive, if there is one."""

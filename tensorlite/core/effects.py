@@ -22,7 +22,7 @@ _OWED: ContextVar[tuple[_Deed, ...]] = ContextVar("tensorlite.owed", default=())
 """What an abandoned attempt has done already, and the next run of the same code has yet to come to."""
 _KEPT: ContextVar[list[_Deed] | None] = ContextVar("tensorlite.kept", default=None)
 
-ELSEWHERE: dict[str, Any] = {}
+REMOTE_LEAF: dict[str, Any] = {}
 """The params of a leaf that stands for leaves outside this process. Every backward pass goes on to it."""
 
 
@@ -50,7 +50,7 @@ class Effect(Primitive):
         else:
             deed = _Deed(self, call, self._act(*arrays, **params))
         recorder = current().recorder
-        if kept is not None and not (recorder and recorder.objection):  # Such a recording is final, and may be long.
+        if kept is not None and not (recorder and recorder.rejection):  # Such a recording is final, and may be long.
             kept.append(deed)
         return deed.result
 

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
         """Apply a valid basic index."""
         shape, strides, offset = [], [], self.offset
         axes = zip(self.shape, self.strides, strict=True)
-        for item in spell_out(index, len(self.shape)):
+        for item in expand_ellipsis(index, len(self.shape)):
             size, stride = (1, 0) if item is None else next(axes)
             if type(item) is int:
                 offset += item % size * stride
@@ -86,7 +86,7 @@ class Layout(NamedTuple):
         return Layout(shape, tuple(reversed(strides)), self.offset)
 
 
-def spell_out(index: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
+def expand_ellipsis(index: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
     """Replace the Ellipsis of a basic index, written or implied, with whole slices."""
     used = sum(item is not None and item is not ... for item in index)
     if used > ndim:
@@ -101,8 +101,10 @@ def spell_out(index: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
 def compose(shape: tuple[int, ...], first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """Return one basic index for `x[first][second]`, or None if `second` empties a new axis, which none can."""
     sizes = iter(shape)
-    picks: list[Any] = [None if item is None else range(next(sizes))[item] for item in spell_out(first, len(shape))]
-    later = list(spell_out(second, sum(type(pick) is not int for pick in picks)))[::-1]
+    picks: list[Any] = [
+        None if item is None else range(next(sizes))[item] for item in expand_ellipsis(first, len(shape))
+    ]
+    later = list(expand_ellipsis(second, sum(type(pick) is not int for pick in picks)))[::-1]
     index: list[Any] = []
     for pick in picks:
         while type(pick) is not int and later[-1] is None:

@@ -9,9 +9,9 @@ from typing import Any
 from tensorlite.core.apply import apply
 from tensorlite.core.device import Kernel
 from tensorlite.core.layout import Layout
+from tensorlite.core.profiler import DEVICES
 from tensorlite.core.tape import Derivatives
 from tensorlite.core.value import PRIMITIVES
-from tensorlite.core.watching import DEVICES
 
 Rule = Callable[..., Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from tensorlite.core.apply import keepable, wrap
+from tensorlite.core.apply import array_to_save, wrap
 from tensorlite.core.device import Device
 from tensorlite.core.effects import Effect
 from tensorlite.core.errors import user_line
@@ -43,18 +43,18 @@ class Recorder(Origins):
         self.inputs: list[Var] = []
         self.constants: dict[Var, Value] = {}
         self.instructions: list[Instruction] = []
-        self.objection: tuple[str, tuple[str, int]] | None = None
+        self.rejection: tuple[str, tuple[str, int]] | None = None
         """The first reason why the program might not repeat what the function did, with the user's line."""
         self.placer: Any = self.outer and self.outer.placer
         """In a static graph, what moves the operands of each operation to the device that is to run it."""
         self._depth = len(current().scope or ())
         self._constant_vars: dict[int, Var] = {}
 
-    def object(self, reason: str, where: tuple[str, int] | None = None) -> None:
+    def reject(self, reason: str, where: tuple[str, int] | None = None) -> None:
         """Note that the program, and any that is being recorded around it, cannot stand in for its function."""
         recorder: Recorder | None = self
         while recorder:
-            recorder.objection = recorder.objection or (reason, where or user_line())
+            recorder.rejection = recorder.rejection or (reason, where or user_line())
             recorder = recorder.outer
 
     def backward(self) -> AbstractContextManager[Any]:
@@ -92,11 +92,11 @@ class Recorder(Origins):
         if id(value) in self._constant_vars:
             return self._constant_vars[id(value)]
         if self.outer is None and self.is_variable(value):
-            self.object("it uses a Tensor that was made inside `vmap` and not returned from it")
+            self.reject("it uses a Tensor that was made inside `vmap` and not returned from it")
         var = Var(value.data, value.device, self.scope)
         var.varies = self.is_variable(value)
         if value.memory == SHARED:  # Each use may find other values there.
-            value = Value(keepable(value), value.device, value.node, value.var)
+            value = Value(array_to_save(value), value.device, value.node, value.var)
         else:
             self._constant_vars[id(value)] = var
         self.constants[var] = value
@@ -127,7 +127,7 @@ class Recorder(Origins):
             else:
                 data = _infer(primitive, arrays, params)
         except Exception:
-            self.object("it catches an error from a Tensor operation")
+            self.reject("it catches an error from a Tensor operation")
             raise
         result = wrap(primitive, operands, data, params, device)
         values = result if primitive.multiple else (result,)
@@ -147,7 +147,7 @@ class Recorder(Origins):
             return Origin(scope, user_line())
         return replayed._replace(scope=scope + replayed.scope) if scope else replayed
 
-    def pulling(self, node: Node) -> None:
+    def note_derivative(self, node: Node) -> None:
         """Hear that what follows is the derivative of a node."""
         result = node.vars[-1] if node.vars else None
         var = result[0] if type(result) is tuple else result

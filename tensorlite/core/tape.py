@@ -44,7 +44,7 @@ class Node:
     rank: float
 
 
-class Later:
+class LazyParents:
     """Stands for parents that are made when they are first asked for. Until then a gradient counts as flowing."""
 
     def known(self) -> Sequence[Node] | None:
@@ -78,7 +78,7 @@ def can_flow(*nodes: Node | None, effort: float = 64) -> bool:
     while stack:
         node = stack.pop()
         if node is not None and node.parents is not None and node not in seen:
-            parents = node.parents.known() if isinstance(node.parents, Later) else node.parents
+            parents = node.parents.known() if isinstance(node.parents, LazyParents) else node.parents
             if node.derivative is None or parents is None or len(seen) > effort:
                 return True
             seen.add(node)

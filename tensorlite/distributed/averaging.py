@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tensorlite.autograd.looking import any_nan
-from tensorlite.autograd.sums import constant
+from tensorlite.autograd.accumulation import constant
+from tensorlite.autograd.nan_checks import any_nan
 from tensorlite.core.device import Device
 from tensorlite.core.effects import Effect
 from tensorlite.core.modes import UNTAPED, current
@@ -22,7 +22,7 @@ from tensorlite.distributed.collectives import INTEGER, anchor, widened
 from tensorlite.distributed.job import digest, job, size
 from tensorlite.distributed.transport import Buffer, mpi
 from tensorlite.handle.gradients import get_grad, set_grad
-from tensorlite.handle.leaving import decide
+from tensorlite.handle.host_access import concretize
 from tensorlite.handle.memory import value_of, write
 from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.ops.conversion import array
@@ -121,7 +121,7 @@ class Averaging:
             if value_of(param).node in reached or get_grad(param) is not None
         ]
         device = replicas[0].syncing.device
-        key = decide(ranks_unite(anchor(device), mine=tuple(sorted(mine)), device=device), int, "backward")
+        key = concretize(ranks_unite(anchor(device), mine=tuple(sorted(mine)), device=device), int, "backward")
         union = set(_unions[key])
         self._replicas = [replica for replica in REPLICAS.values() if not union.isdisjoint(replica.params)]
         self._waiting: deque[list[Tensor]] = deque()

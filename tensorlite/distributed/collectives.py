@@ -9,15 +9,15 @@ import numpy as np
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import is_inexact
-from tensorlite.core.effects import ELSEWHERE, Effect
+from tensorlite.core.effects import REMOTE_LEAF, Effect
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import current, using
 from tensorlite.core.tape import can_flow, new_node
 from tensorlite.core.value import Spec, Value
 from tensorlite.distributed.job import checked_rank, job, rank, size
 from tensorlite.distributed.transport import Buffer, mpi, wait
-from tensorlite.handle.convert import as_value
-from tensorlite.handle.leaving import decide
+from tensorlite.handle.host_access import concretize
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 
 INTEGER = np.dtype(np.int64)
@@ -34,7 +34,7 @@ def anchor(device: Device, flows: bool = False) -> Value:
     value = Value(device.from_host(np.zeros((), np.float32)), device)
     if flows:
         value.node = new_node(value, device)
-        value.node.params = ELSEWHERE
+        value.node.params = REMOTE_LEAF
     return value
 
 
@@ -111,7 +111,7 @@ def _together(effect: Effect, name: str, x: ArrayLike, **params: Any) -> Tensor:
     """Apply a collective. Its result needs a gradient on every rank if its operand does on any."""
     value = as_value(x)
     device, doing = value.device, f"calls {name} on {describe(value)}"
-    flows = decide(ranks_agree(anchor(device), doing=doing, flag=needs_gradient(value), device=device), bool, name)
+    flows = concretize(ranks_agree(anchor(device), doing=doing, flag=needs_gradient(value), device=device), bool, name)
     with using(taping=flows and current().taping):
         return wrap_array(effect(value, anchor(device, flows), **params, device=device))
 

@@ -42,7 +42,7 @@ class DistributedOptimizer(Optimizer):
     @no_grad()
     def _replicate(self) -> None:
         if current().recorder is not None:
-            current().recorder.object("it makes or extends a DistributedOptimizer; do that outside the function")
+            current().recorder.reject("it makes or extends a DistributedOptimizer; do that outside the function")
         if size() == 1:
             return
         params = self._params()

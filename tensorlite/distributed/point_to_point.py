@@ -17,8 +17,8 @@ from tensorlite.core.value import Spec, Value
 from tensorlite.distributed.collectives import INTEGER, anchor, needs_gradient
 from tensorlite.distributed.job import checked_rank, job
 from tensorlite.distributed.transport import Buffer
-from tensorlite.handle.convert import as_value
-from tensorlite.handle.leaving import decide
+from tensorlite.handle.host_access import concretize
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 
 _VALUE, _GRADIENT = "Tensor", "gradient"
@@ -122,7 +122,7 @@ def recv(src: int, *, device: Any = None) -> Tensor:
     form, number = ranks_expect(anchor(place), peer=peer, device=place)
     text = place.to_host(form.data)
     # As any branch does, this ties a trace to the form that it saw.
-    decide(as_value((wrap_array(form) == text.copy()).all()), bool, "recv")
+    concretize(as_value((wrap_array(form) == text.copy()).all()), bool, "recv")
     shape, name, flows = json.loads(text.tobytes())
     dtype = np.dtype(dtypes.bfloat16() if name == "bfloat16" else name)
     with using(taping=flows and current().taping):

@@ -14,7 +14,7 @@ from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import Spec, Value
-from tensorlite.primitives.programs import call
+from tensorlite.primitives.calls import call
 from tensorlite.primitives.shapes import copy, transfer
 
 

@@ -8,9 +8,9 @@ from sys import getrefcount
 from typing import Any
 
 from tensorlite.core.modes import UNTAPED, current
+from tensorlite.core.profiler import active_profiler
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import PRIVATE, Value
-from tensorlite.core.watching import watching
 from tensorlite.primitives.indexing import accumulate, assign
 
 _AS_IS = nullcontext()
@@ -25,7 +25,7 @@ def replay(program: Program, inputs: Sequence[Value], step: Callable[..., Any] =
     values: dict[Var, Value] = {**program.constants, **dict(zip(program.inputs, inputs, strict=True))}
     last_use = {x: at for at, ins in enumerate(program.instructions) for x in ins.operands if type(x) is Var}
     last_use.update(dict.fromkeys(program.outputs, -1))
-    listener = current().recorder or watching()
+    listener = current().recorder or active_profiler()
     for position, instruction in enumerate(program.instructions):
         operands = [values[x] if type(x) is Var else x for x in instruction.operands]
         for x in instruction.operands:

@@ -9,11 +9,11 @@ from tensorlite.core.effects import Effect
 from tensorlite.core.errors import describe
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import using
+from tensorlite.core.profiler import unprofiled
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.recorder import Recorder
 from tensorlite.core.sizes import substitute
 from tensorlite.core.value import PRIMITIVES, Spec, Value
-from tensorlite.core.watching import unwatched
 from tensorlite.graph.replay import replay
 
 
@@ -21,7 +21,7 @@ def record(function: Callable[..., Sequence[Value]], inputs: Sequence[Var]) -> P
     """Return the program of a function from Values to Values, run on stand-ins for `inputs`."""
     with using(recorder=None):
         recorder = Recorder()
-    with using(recorder=recorder, taping=True), unwatched():
+    with using(recorder=recorder, taping=True), unprofiled():
         stand_ins = [recorder.add_input(Value(Spec(var.shape, var.dtype, var.layout), var.device)) for var in inputs]
         return recorder.finish(function(*stand_ins))
 

@@ -13,9 +13,9 @@ from tensorlite.core.dtypes import DType
 from tensorlite.core.modes import TAPED, current
 from tensorlite.core.sizes import Shape
 from tensorlite.core.value import SHARED, Value, is_writeable, layout_of
-from tensorlite.handle.habits import is_being_called
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import Handle, Root, View, follow, is_leaf, is_scalar, link, replace, root_of, value_of
+from tensorlite.handle.torch_hints import is_being_called
 from tensorlite.primitives.shapes import reshape
 
 
@@ -106,7 +106,7 @@ class Attributes(Handle):
 def note_effect(what: str) -> None:
     """Tell any recorder of something that a program could not repeat."""
     if (recorder := current().recorder) is not None:
-        recorder.object(f"it {what}")
+        recorder.reject(f"it {what}")
 
 
 class Flags:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.handle import printing
+from tensorlite.core.value import Spec, Value
 from tensorlite.handle.attributes import Attributes, note_effect
-from tensorlite.handle.leaving import decide, lend, peek, refuse_dropping, share
+from tensorlite.handle.host_access import concretize, lend, peek, refuse_dropping, share
 from tensorlite.handle.memory import is_scalar, value_of
 
 _DLPACK_CPU = (1, 0)
@@ -51,15 +51,15 @@ class Conversions(Attributes):
         return complex(peek(value_of(self), "complex()"))
 
     def __bool__(self) -> bool:
-        return decide(value_of(self), bool, "a branch")
+        return concretize(value_of(self), bool, "a branch")
 
     def __int__(self) -> int:
-        return decide(value_of(self), int, "int()")
+        return concretize(value_of(self), int, "int()")
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError(f"only a 0-d integer Tensor can stand for an integer, not {self.dtype}{self.shape}")
-        return decide(value_of(self), operator.index, "using a Tensor as an integer")
+        return concretize(value_of(self), operator.index, "using a Tensor as an integer")
 
     def __floor__(self) -> int:
         return math.floor(self.item())
@@ -74,10 +74,10 @@ class Conversions(Attributes):
         return hash(self.item()) if is_scalar(self) else id(self) >> 4
 
     def __repr__(self) -> str:
-        return printing.represent(value_of(self))
+        return _represent(value_of(self))
 
     def __str__(self) -> str:
-        return printing.show(value_of(self))
+        return _show(value_of(self))
 
     def __format__(self, spec: str) -> str:
         return format(peek(value_of(self), "printing"), spec) if spec else str(self)
@@ -139,3 +139,19 @@ class Conversions(Attributes):
         note_effect("writes a file")
         write = Path(file).write_bytes if isinstance(file, str | os.PathLike) else file.write
         write(self.dumps())
+
+
+class tensor(np.ndarray):
+    """NumPy starts a repr with the name of the class, and lines the rows up behind it."""
+
+
+def _represent(value: Value) -> str:
+    extras = [f"device='{value.device}'"] * (value.device.name != "cpu") + ["requires_grad=True"] * bool(value.node)
+    if isinstance(value.data, Spec):
+        return f"tensor({', '.join([f'shape={value.shape}', f'dtype={value.dtype}', *extras])})"
+    text = repr(np.asarray(peek(value, "printing")).view(tensor))
+    return ", ".join([text[:-1], *extras]) + ")"
+
+
+def _show(value: Value) -> str:
+    return _represent(value) if isinstance(value.data, Spec) else str(peek(value, "printing"))

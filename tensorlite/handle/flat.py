@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorlite.core.modes import current
 from tensorlite.handle.attributes import note_effect
+from tensorlite.handle.dispatch import FUNCTIONS
 from tensorlite.handle.memory import is_scalar
-from tensorlite.handle.table import FUNCTIONS
 
 if TYPE_CHECKING:
     from tensorlite.handle.tensor import Tensor

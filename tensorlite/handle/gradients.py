@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.backward import Seed, backpropagate, is_recording
-from tensorlite.autograd.batches import Batch
+from tensorlite.autograd.batching import Batch
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import TAPED, UNTAPED, current, restores_mode
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import Hooks, can_flow, new_node
 from tensorlite.core.value import PRIVATE, SHARED, Spec, Value
-from tensorlite.handle.convert import as_value
-from tensorlite.handle.memory import Handle, Root, View, is_leaf, replace, stable, value_of, write
-from tensorlite.handle.table import FUNCTIONS
+from tensorlite.handle.dispatch import FUNCTIONS
+from tensorlite.handle.memory import Handle, Root, View, is_leaf, replace, snapshot, value_of, write
+from tensorlite.handle.operands import as_value
 from tensorlite.primitives.pointwise import add
 from tensorlite.primitives.shapes import copy, detach
 
@@ -41,7 +41,7 @@ def set_requires_grad(handle: Handle, flag: bool) -> None:
     if type(handle._memory) is not Root:
         # A leaf is a root, so a view parts from its base here. Their memory is copied when either is written.
         if type(handle._memory) is View and value.memory != SHARED:
-            value = stable(value)
+            value = snapshot(value)
         handle._memory = Root()
     node = new_node(value, value.device)
     node.owner = weakref.ref(handle)
@@ -53,7 +53,7 @@ def retain_grad(handle: Handle) -> None:
     if node is None:
         raise RuntimeError("retain_grad() needs a Tensor that requires a gradient")
     if current().recorder is not None:
-        current().recorder.object("it calls retain_grad()")
+        current().recorder.reject("it calls retain_grad()")
     if type(node.owner) is Hooks:
         node.owner.owner = weakref.ref(handle)
     else:
@@ -87,7 +87,7 @@ def register_hook(handle: Handle, hook: Callable[[Any], Any]) -> HookHandle:
         node.owner = Hooks(node.owner)
     node.owner.functions.append(call)
     if current().recorder is not None:
-        current().recorder.object("it registers a gradient hook; tl.custom_vjp compiles")
+        current().recorder.reject("it registers a gradient hook; tl.custom_vjp compiles")
     value_of(handle).signature = None  # What was compiled for this Tensor knows nothing of the hook.
     return HookHandle(node.owner.functions, call)
 
@@ -128,7 +128,7 @@ def set_grad(handle: Handle, grad: Handle | None) -> None:
 def seed_for(output: Value, gradient: Any, caller: str) -> Value:
     """Return the cotangent that a backward pass from `output` starts with."""
     if gradient is not None:
-        seed = stable(as_value(gradient, output.dtype, output.device))
+        seed = snapshot(as_value(gradient, output.dtype, output.device))
         if not same(seed.shape, output.shape):
             raise ValueError(f"{caller} got a gradient of shape {seed.shape} for an output of shape {output.shape}")
         return seed
@@ -168,8 +168,8 @@ def backward(
         if around_backward is None:
             _accumulate(backpropagate(seeds, retain_graph=retain, create_graph=create_graph)[0], create_graph, wrap)
         else:
-            with around_backward(output.node, create_graph) as hear:
-                found, _ = backpropagate(seeds, retain_graph=retain, create_graph=create_graph, hear=hear)
+            with around_backward(output.node, create_graph) as on_gradient:
+                found, _ = backpropagate(seeds, retain_graph=retain, create_graph=create_graph, on_gradient=on_gradient)
                 _accumulate(found, create_graph, wrap)
 
 
@@ -199,7 +199,7 @@ def _store(totals: list[tuple[Any, Any, Value]], create_graph: bool, wrap: Calla
 
 def _check_recordable(recorder: Any, output: Value, create_graph: bool) -> None:
     if create_graph:
-        recorder.object("it calls backward(create_graph=True); tl.grad can be nested instead")
+        recorder.reject("it calls backward(create_graph=True); tl.grad can be nested instead")
     stack, seen = [output.node], set()
     while stack:
         node = stack.pop()
@@ -208,4 +208,4 @@ def _check_recordable(recorder: Any, output: Value, create_graph: bool) -> None:
             if node.rank < recorder.first_rank:
                 stack.extend(node.parents or ())
             elif node.parents != ():
-                recorder.object("its backward() goes through operations that ran before it was called")
+                recorder.reject("its backward() goes through operations that ran before it was called")

@@ -9,14 +9,14 @@ import numpy as np
 
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.errors import describe
-from tensorlite.core.layout import spell_out
+from tensorlite.core.layout import expand_ellipsis
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Size, broadcast_shapes, same, shape_of
 from tensorlite.core.value import Value
-from tensorlite.handle import direct
-from tensorlite.handle.convert import as_dtype, as_value, holds_tensors
-from tensorlite.handle.leaving import peek
-from tensorlite.handle.memory import Handle, Step, is_scalar, is_written_back, stable, value_of, write
+from tensorlite.handle import fast_path
+from tensorlite.handle.host_access import peek
+from tensorlite.handle.memory import Handle, Step, is_scalar, is_written_back, snapshot, value_of, write
+from tensorlite.handle.operands import as_dtype, as_value, holds_tensors
 from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import cast, where
 from tensorlite.primitives.shapes import inverse, permute, reshape, subscript
@@ -127,7 +127,7 @@ def select(array: Value, index: Any) -> Selection:
     indexed: list[int] = []
     source = result = 0
     first = None
-    for entry in spell_out(tuple(entries), array.ndim):
+    for entry in expand_ellipsis(tuple(entries), array.ndim):
         chosen = None
         if entry is None:
             if (mask := next(added)) is not None:
@@ -176,7 +176,7 @@ def _source(source: Any, like: Value) -> Any:
     """Return what is to be written as a number, or as a stable Value of the target's dtype."""
     if type(source) in NUMBERS and type(source) is not Size:
         return source
-    return stable(as_value(source, like.dtype, like.device))
+    return snapshot(as_value(source, like.dtype, like.device))
 
 
 def _assign(memory: np.ndarray, index: Any, source: Any) -> None:
@@ -194,7 +194,7 @@ def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
     items = (index,) if type(index) is int else basic(index)
     if how is assign and (
         (items is not None and is_written_back(target, items, source))
-        or direct.attempt_write(target, _assign, (index, source))
+        or fast_path.attempt_write(target, _assign, (index, source))
     ):
         return None
     # No Value of the target may be held during the write, or it could not happen in place.
@@ -205,13 +205,13 @@ def store(target: Handle, index: Any, source: Any, how: Any = assign) -> None:
         return write(target, masked, fresh=True)
     else:
         selection = select(value_of(target), index)
-    steps, indices = selection.steps, list(map(stable, selection.indices))
+    steps, indices = selection.steps, list(map(snapshot, selection.indices))
     if type(values) is Value and values.data.ndim and not (items and _has_shape(value_of(target), items, values)):
         if values.ndim > 1 and _covers(index, value_of(target).ndim):
             raise TypeError(f"assignment through a boolean mask needs a number or a vector, not shape {values.shape}")
         values = _lined_up(values, region(value_of(target), indices, tuple(steps)).shape, selection)
     if items is not None and all(item is ... or same(item, _WHOLE) for item in items):
-        spell_out(items, value_of(target).ndim)  # Raises if there are too many.
+        expand_ellipsis(items, value_of(target).ndim)  # Raises if there are too many.
         steps = []
     write(target, values, steps, indices, how)
 

@@ -9,11 +9,11 @@ import numpy as np
 from tensorlite.core.errors import describe
 from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_dtype
 from tensorlite.handle.memory import Handle, value_of, write
+from tensorlite.handle.operands import as_dtype
 
 
-def deliver(target: Handle, result: Value, name: str, casting: Any = "same_kind") -> None:
+def write_result(target: Handle, result: Value, name: str, casting: Any = "same_kind") -> None:
     """Write `result`, which no handle holds, over all of `target`."""
     shape, dtype = value_of(target).shape, value_of(target).dtype
     if result.data.dtype != dtype:

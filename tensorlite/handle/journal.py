@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from tensorlite.core.errors import TraceError
 from tensorlite.core.floats import Float
 from tensorlite.core.modes import using
+from tensorlite.core.profiler import active_profiler
 from tensorlite.core.recorder import Recorder
 from tensorlite.core.tape import next_rank
 from tensorlite.core.value import SHARED, Value
-from tensorlite.core.watching import watching
 from tensorlite.handle.memory import Handle, View, replace
 
 
@@ -38,7 +38,7 @@ class Journal(Recorder):
         self._repeats = repeats
         self.first_rank = next_rank()
         """Nodes of a higher rank were made before the recording."""
-        self._unsee = (watcher := watching()) and watcher.mark()
+        self._unsee = (profiler := active_profiler()) and profiler.mark()
         self._writes: dict[int, Write] = {}
         self._grads: dict[int, GradAccess] = {}
         self._views: list[weakref.ref[Handle]] = []

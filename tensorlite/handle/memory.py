@@ -13,16 +13,16 @@ from enum import Enum
 from sys import getrefcount
 from typing import Any
 
+from tensorlite.core.fast_apply import apply_unary
 from tensorlite.core.layout import compose
 from tensorlite.core.modes import TAPED, UNTAPED, current, using
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import names_in, same
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import PRIVATE, SHARED, WINDOW, Spec, Value, is_writeable, layout_of
 from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import imag, make_complex, real
-from tensorlite.primitives.shapes import LIFTS, copy, detach, permute, reshape, subscript
+from tensorlite.primitives.shapes import WRITABLE_VIEWS, copy, detach, permute, reshape, subscript
 
 Step = tuple[Primitive, dict[str, Any]]
 """A view primitive and its params; or `real` or `imag`; or `gather` with its 0-d `indices`."""
@@ -110,7 +110,7 @@ def follow(value: Value, steps: Sequence[Step]) -> Value:
     return value
 
 
-def stable(value: Value) -> Value:
+def snapshot(value: Value) -> Value:
     """Return `value` in a form that can be kept: later writes neither change it nor pay for it."""
     return copy(value) if value.memory else value
 
@@ -141,7 +141,9 @@ def _extend(route: Any, step: Step, root: Handle) -> Route:
     if route[1][0] is step[0]:
         if step[0] is subscript and route[0] and route[0][0]:  # Only on a long route, since this merge is slow.
             before = View(root, route[0], None, True).steps
-            if all(primitive in LIFTS for primitive, _ in before) and not names_in((root._value.shape, *before, step)):
+            if all(primitive in WRITABLE_VIEWS for primitive, _ in before) and not names_in(
+                (root._value.shape, *before, step)
+            ):
                 index = compose(region(root._value, (), tuple(before)).shape, route[1][1]["index"], step[1]["index"])
                 return (route, step) if index is None else (route[0], (subscript, {"index": index}))
         if step[0] is reshape:
@@ -225,7 +227,7 @@ def write(
     if whole and fresh and not shared and _same_strides(old.data, source.data):
         new = source if taped or source.node is None else detach(source)
     elif shared and recorder is not None and not recorder.owns(old):
-        recorder.object("it writes into an ndarray through a Tensor")
+        recorder.reject("it writes into an ndarray through a Tensor")
         with using(recorder=None, taping=False):
             new = _put(old, steps, source, indices, how, True)
     else:
@@ -301,7 +303,7 @@ def _same_strides(a: Any, b: Any) -> bool:
 
 def _put(base: Value, steps: Sequence[Step], source: Any, indices: Sequence[Value], how: Any, donate: bool) -> Value:
     for position, (primitive, params) in enumerate(steps):
-        if primitive not in LIFTS:
+        if primitive not in WRITABLE_VIEWS:
             # No primitive writes through this step, so change a copy of what it leads to, and put that back.
             path = tuple(steps[:position])
             parent = follow(base, path)

@@ -10,10 +10,10 @@ import numpy as np
 
 from tensorlite.core.value import Value
 from tensorlite.handle.attributes import Attributes
-from tensorlite.handle.direct import attempt_write
+from tensorlite.handle.dispatch import FUNCTIONS, call
+from tensorlite.handle.fast_path import attempt_write
 from tensorlite.handle.indexing import store
 from tensorlite.handle.memory import Handle, value_of
-from tensorlite.handle.table import FUNCTIONS, call
 
 if TYPE_CHECKING:
     from tensorlite.handle.tensor import Tensor

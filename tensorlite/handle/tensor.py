@@ -14,20 +14,20 @@ from tensorlite.core import dtypes
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.fast_apply import apply_binary, apply_unary
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.shortcuts import apply_binary, apply_unary
 from tensorlite.core.sizes import Size
 from tensorlite.core.value import PRIVATE, Value
-from tensorlite.handle import direct, gradients, indexing
+from tensorlite.handle import fast_path, gradients, indexing
 from tensorlite.handle.conversions import Conversions
-from tensorlite.handle.convert import as_value, leading, operand
+from tensorlite.handle.dispatch import FUNCTIONS, call
 from tensorlite.handle.flat import Flat
-from tensorlite.handle.inplace import deliver
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.host_access import peek
+from tensorlite.handle.inplace import write_result
 from tensorlite.handle.memory import Cut, Handle, Root, Step, View, follow, is_leaf, is_scalar, link, root_of, value_of
 from tensorlite.handle.methods import ArrayLike, Axis, Methods
+from tensorlite.handle.operands import as_value, leading, operand
 from tensorlite.handle.shuffling import save_swapped_row
-from tensorlite.handle.table import FUNCTIONS, call
 from tensorlite.primitives import pointwise as P
 from tensorlite.primitives import shapes
 from tensorlite.primitives.indexing import gather
@@ -79,11 +79,11 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator, Operator]:
     def in_place(self: Tensor, other: Any) -> Tensor:
         if is_scalar(self):
             return plain(self, other)
-        if direct.attempt_write(self, update, (other,)):
+        if fast_path.attempt_write(self, update, (other,)):
             return self
         if (result := plain(self, other)) is NotImplemented:
             return result
-        deliver(self, result._value, primitive.name)
+        write_result(self, result._value, primitive.name)
         return self
 
     return plain, reflected, in_place
@@ -230,7 +230,9 @@ class Tensor(Methods, Conversions):
                 params: dict[str, Any] = {"index": items}
                 steps = [(shapes.subscript, params)]
                 value = apply_unary(shapes.subscript, array, params)
-            elif array.node is None and direct.is_fresh(picked := direct.attempt(operator.getitem, (self, index))):
+            elif array.node is None and fast_path.is_fresh(
+                picked := fast_path.attempt(operator.getitem, (self, index))
+            ):
                 return wrap(Value(picked, array.device))
             else:
                 selection = indexing.select(array, index)

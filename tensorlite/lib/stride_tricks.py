@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorlite.core.sizes import typical
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, view_of
 from tensorlite.ops.arguments import as_shape
 from tensorlite.ops.conversion import as_tensor
@@ -18,7 +18,7 @@ from tensorlite.ops.selection import bound_indices
 from tensorlite.ops.shapes import (
     ravel,
 )
-from tensorlite.primitives.sliding import windows
+from tensorlite.primitives.sliding_windows import windows
 
 __all__ = ["as_strided", "sliding_window_view"]
 

@@ -140,7 +140,7 @@ class _Stack(_Recurrent):
         inward, around = self._weights("ih", suffix), self._weights("hh", suffix)
         projections = F.linear(x, *inward)
         if recorder is not None and recorder.placer is not None:  # A graph keeps the loop, whose length may be a name.
-            from tensorlite.transforms.scanning import scan
+            from tensorlite.transforms.scan.api import scan
 
             def turn(state: State, projected: Tensor) -> tuple[State, Tensor]:
                 return (state := self._step(projected, state, suffix)), state[0]

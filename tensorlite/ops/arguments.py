@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import Shape, Size
-from tensorlite.handle.convert import as_value
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import value_of
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Axis, Tensor
-from tensorlite.primitives.complaints import complain
+from tensorlite.primitives.faults import report_faults
 
 
 def as_shape(shape: Any) -> Shape:
@@ -67,12 +67,12 @@ def as_inexact(x: Tensor) -> Tensor:
 
 def raise_if(faults: Any, message: str, kind: type[Exception] = ValueError) -> None:
     """Raise if any of some booleans is true. Unlike an `if`, this works under `jit` and `vmap` too."""
-    complain(as_value(faults), kind=kind, message=message, for_each=False)
+    report_faults(as_value(faults), kind=kind, message=message, for_each=False)
 
 
 def warn_if(faults: Any, message: str, kind: type[Warning] = RuntimeWarning, for_each: bool = False) -> None:
     """As `raise_if`, with a warning: one in all, or one for each true element."""
-    complain(as_value(faults), kind=kind, message=message, for_each=for_each)
+    report_faults(as_value(faults), kind=kind, message=message, for_each=for_each)
 
 
 def as_rows(a: Tensor, axis: Axis, keepdims: bool = False) -> tuple[Tensor, tuple[Any, ...]]:

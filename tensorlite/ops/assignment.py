@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.sizes import same
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import selection
 from tensorlite.ops.conversion import as_target, as_tensor, asarray

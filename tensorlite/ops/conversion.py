@@ -11,10 +11,10 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.value import SHARED, Value, layout_of
-from tensorlite.handle.convert import as_dtype, as_value, device_of, holds_tensors
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.flat import Flat
 from tensorlite.handle.memory import is_scalar, value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_dtype, as_value, device_of, holds_tensors
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.ops.arguments import as_order
 from tensorlite.ops.delegation import by_numpy

@@ -12,9 +12,9 @@ from tensorlite.core import dtypes
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Shape, Size, same, typical
 from tensorlite.core.value import Value, layout_of
-from tensorlite.handle.convert import as_value, device_of, holds_tensors, operands
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_value, device_of, holds_tensors, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.arguments import as_order, as_shape, on_axis, on_host
 from tensorlite.ops.conversion import asarray, from_numpy, has_order, is_fortran_only, requested_device, tensor

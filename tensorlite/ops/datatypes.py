@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.nests import map_leaves
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.dispatch import implements
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import is_scalar, value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 
 __all__ = ["array_repr", "result_type"]

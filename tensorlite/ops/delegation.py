@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorlite.core.device import device as find_device
 from tensorlite.core.value import Value
-from tensorlite.handle import direct
-from tensorlite.handle.table import F, implements
+from tensorlite.handle import fast_path
+from tensorlite.handle.dispatch import F, implements
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 
 
@@ -19,14 +19,14 @@ def _adopted(result: Any) -> Any:
     if type(result) is tuple or type(result) is list:
         parts = [_adopted(part) for part in result]
         return NotImplemented if any(part is NotImplemented for part in parts) else type(result)(parts)
-    if not direct.is_fresh(result):
+    if not fast_path.is_fresh(result):
         return NotImplemented
-    return (wrap_array if type(result) is np.ndarray else wrap)(Value(result, find_device(direct.HOST)))
+    return (wrap_array if type(result) is np.ndarray else wrap)(Value(result, find_device(fast_path.HOST)))
 
 
 def by_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
     """Return the new arrays that a function of NumPy's makes, as Tensors, or NotImplemented."""
-    return _adopted(direct.attempt(function, args, kwargs))
+    return _adopted(fast_path.attempt(function, args, kwargs))
 
 
 def in_numpy(function: Callable[..., Any], target: Tensor, /, *args: Any, **kwargs: Any) -> bool:
@@ -35,7 +35,7 @@ def in_numpy(function: Callable[..., Any], target: Tensor, /, *args: Any, **kwar
     def write(memory: np.ndarray, args: tuple[Any, ...], values: list[Any]) -> None:
         function(memory, *args, **dict(zip(kwargs, values, strict=True)))
 
-    return direct.attempt_write(target, write, (args, list(kwargs.values())))
+    return fast_path.attempt_write(target, write, (args, list(kwargs.values())))
 
 
 def delegates(original: Any, *aliases: Any, when: Callable[..., Any] | None = None) -> Callable[[F], F]:

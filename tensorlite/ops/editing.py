@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core.errors import calling_modules, describe
 from tensorlite.core.sizes import typical
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.arguments import along, on_host
 from tensorlite.ops.conversion import array, as_tensor, as_tensors, asarray

@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorlite.core import dtypes
 from tensorlite.core.sizes import Shape, same, typical
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.arguments import as_order
 from tensorlite.ops.conversion import as_tensors, asarray, copy

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.handle.table import FUNCTIONS, implements
+from tensorlite.handle.dispatch import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import as_inexact
 from tensorlite.ops.conversion import as_tensor, as_tensors

@@ -12,10 +12,10 @@ from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import device_of
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.dispatch import FUNCTIONS
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import FUNCTIONS
+from tensorlite.handle.operands import device_of
 from tensorlite.handle.tensor import Tensor, linked, wrap, wrap_array
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.results import into

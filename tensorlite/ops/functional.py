@@ -14,9 +14,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Shape, broadcast_shapes
-from tensorlite.handle.convert import device_of, holds_tensors
-from tensorlite.handle.memory import stable, value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
+from tensorlite.handle.memory import snapshot, value_of
+from tensorlite.handle.operands import device_of, holds_tensors
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.arguments import as_shape, on_host
 from tensorlite.ops.conversion import array, as_tensor, asarray
@@ -41,7 +41,7 @@ def _kept(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(result if NUMBERS.issuperset(map(type, result)) else map(_kept, result))
     if isinstance(result, Tensor):
-        return wrap(stable(value_of(result)))
+        return wrap(snapshot(value_of(result)))
     return result if type(result) in NUMBERS or isinstance(result, np.generic) else array(result)
 
 

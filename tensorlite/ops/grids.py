@@ -11,9 +11,9 @@ import numpy as np
 
 from tensorlite.core import dtypes
 from tensorlite.core.dtypes import NUMBERS
-from tensorlite.handle.convert import device_of, operands
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import device_of, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import on_axis, on_host
 from tensorlite.ops.conversion import as_tensors, asarray

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import same
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import raise_if
 from tensorlite.ops.conversion import as_tensor, asarray
@@ -23,7 +23,7 @@ from tensorlite.ops.reductions import diff
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_2d, ndim
 from tensorlite.ops.sorting import searchsorted, sort
-from tensorlite.primitives.complaints import warn
+from tensorlite.primitives.faults import warn
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 

@@ -10,7 +10,7 @@ from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.nests import map_leaves
 from tensorlite.core.value import Value
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.sizes import Shape, same, typical
-from tensorlite.handle.convert import device_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
+from tensorlite.handle.operands import device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import as_order, as_shape, on_axis, on_host
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray, from_numpy

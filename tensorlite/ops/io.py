@@ -12,7 +12,7 @@ from tensorlite.core.device import device as find_device
 from tensorlite.core.modes import current
 from tensorlite.core.nests import map_leaves
 from tensorlite.core.value import SHARED, Value
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.ops.conversion import array, asarray
 from tensorlite.ops.host import from_numpy, to_numpy
@@ -26,7 +26,7 @@ __all__ = [
 def _on_files(original: Any, doc: str) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         if current().recorder is not None:
-            current().recorder.object(f"it calls {original.__name__}, which uses a file")
+            current().recorder.reject(f"it calls {original.__name__}, which uses a file")
         name = original.__name__
         return map_leaves(from_numpy, original(*to_numpy(args, name), **to_numpy(kwargs, name)))
 
@@ -73,4 +73,4 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
 def _note_foreign_memory(name: str) -> None:
     if current().recorder is not None:
-        current().recorder.object(f"it calls {name}, whose memory can change unseen; call that outside")
+        current().recorder.reject(f"it calls {name}, whose memory can change unseen; call that outside")

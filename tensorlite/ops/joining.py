@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core import dtypes
 from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.fast_apply import apply_unary
 from tensorlite.core.nests import flatten, unflatten
-from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_dtype, as_value, device_of, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import along, as_shape
 from tensorlite.ops.conversion import array, as_tensor, as_tensors, copy

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.value import SHARED
-from tensorlite.handle.convert import as_value
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.dispatch import implements
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import is_scalar, root_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.creation import zeros_like

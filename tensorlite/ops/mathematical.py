@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.handle.dispatch import FUNCTIONS, implements
 from tensorlite.handle.memory import is_scalar
-from tensorlite.handle.table import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import as_inexact
 from tensorlite.ops.conversion import as_tensor
@@ -16,8 +16,8 @@ from tensorlite.ops.elementwise import arctan2, isnan
 from tensorlite.ops.results import as_result, run
 from tensorlite.ops.selection import where
 from tensorlite.ops.ufuncs import Ufunc, define
-from tensorlite.primitives import numerics, pointwise
-from tensorlite.primitives.numerics import modified_bessel
+from tensorlite.primitives import pointwise, rare_ufuncs
+from tensorlite.primitives.rare_ufuncs import modified_bessel
 
 __all__ = [
     "angle", "bitwise_count", "copysign", "deg2rad", "degrees", "divmod", "fabs", "float_power", "fmax", "fmin", "fmod",
@@ -36,14 +36,14 @@ deg2rad, radians, rad2deg, degrees = map(_ours, (np.deg2rad, np.radians, np.rad2
 ldexp, nextafter, spacing = map(_ours, (np.ldexp, np.nextafter, np.spacing))
 gcd, lcm, bitwise_count = map(_ours, (np.gcd, np.lcm, np.bitwise_count))
 divmod = define(np.divmod, pointwise.floor_divide, pointwise.remainder)
-modf = define(np.modf, numerics.fractional_part, numerics.integral_part)
-frexp = define(np.frexp, numerics.mantissa, numerics.binary_exponent)
+modf = define(np.modf, rare_ufuncs.fractional_part, rare_ufuncs.integral_part)
+frexp = define(np.frexp, rare_ufuncs.mantissa, rare_ufuncs.binary_exponent)
 
 
 @implements(np.sinc)
 def sinc(x: ArrayLike) -> Tensor:
     """Return `sin(pi * x) / (pi * x)`, which is 1 at 0."""
-    return run(numerics.sinc, as_inexact(as_tensor(x)))
+    return run(rare_ufuncs.sinc, as_inexact(as_tensor(x)))
 
 
 @implements(np.i0)

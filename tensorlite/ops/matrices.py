@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import arange, ones, zeros_like

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import checked, is_inexact
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.arguments import raise_if, warn_if

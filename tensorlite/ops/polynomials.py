@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tensorlite.handle.table import F, implements
+from tensorlite.handle.dispatch import F, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import as_inexact, raise_if, warn_if
 from tensorlite.ops.calculus import convolve

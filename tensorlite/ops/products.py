@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorlite.core import dtypes
-from tensorlite.core.shortcuts import apply_binary, apply_unary
+from tensorlite.core.fast_apply import apply_binary, apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_dtype, as_value, device_of
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_dtype, as_value, device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.conversion import array, as_tensors, asarray
 from tensorlite.ops.delegation import delegates

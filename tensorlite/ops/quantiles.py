@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import same
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.arguments import as_rows, raise_if, warn_if
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray

@@ -95,7 +95,7 @@ def note_draw() -> None:
             f"{file}:{line}: under vmap or scan, every example or turn would get the same random numbers; "
             "draw outside, and map or scan over the draws"
         )
-    recorder.object("it draws from a NumPy generator; draw outside, and pass the numbers in")
+    recorder.reject("it draws from a NumPy generator; draw outside, and pass the numbers in")
 
 
 def manual_seed(seed: int) -> None:
@@ -150,4 +150,4 @@ def _sources() -> dict[str, Any]:
 
 def _note_change() -> None:
     if current().recorder is not None:
-        current().recorder.object("it seeds, saves or restores the random state")
+        current().recorder.reject("it seeds, saves or restores the random state")

@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core import dtypes
 from tensorlite.core.dtypes import DType
+from tensorlite.core.fast_apply import apply_binary, apply_unary
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.shortcuts import apply_binary, apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_dtype, as_value
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_dtype, as_value
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
 from tensorlite.ops.arguments import along, sorted_axes
 from tensorlite.ops.conversion import as_tensor, as_tensors
@@ -27,7 +27,7 @@ from tensorlite.ops.results import into
 from tensorlite.ops.selection import where as choose
 from tensorlite.ops.shapes import atleast_1d, broadcast_to, diagonal, ravel
 from tensorlite.primitives import pointwise, reductions, shapes
-from tensorlite.primitives.complaints import warn
+from tensorlite.primitives.faults import warn
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "max", "mean", "min", "prod", "std",

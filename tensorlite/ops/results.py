@@ -9,7 +9,7 @@ import numpy as np
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.inplace import deliver
+from tensorlite.handle.inplace import write_result
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 from tensorlite.ops.conversion import as_target
@@ -40,5 +40,5 @@ def into(out: Any, result: Value, name: str, casting: str = "same_kind", broadca
         raise ValueError(f"{name} cannot put its result of shape {result.shape} into an output of shape {out.shape}")
     if not isinstance(out, Tensor):
         result = value_of(wrap(result).to("cpu"))
-    deliver(as_target(out), result, name, casting)
+    write_result(as_target(out), result, name, casting)
     return out

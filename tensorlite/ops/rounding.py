@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.handle.convert import operands
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import operands
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor, copy
 from tensorlite.ops.delegation import delegates

@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core import dtypes
 from tensorlite.core.sizes import broadcast_shapes, same
-from tensorlite.handle.convert import as_value, device_of, operand, operands
+from tensorlite.handle.dispatch import FUNCTIONS, implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import FUNCTIONS, implements
+from tensorlite.handle.operands import as_value, device_of, operand, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.arguments import along
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray, copy

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core import sizes
+from tensorlite.core.fast_apply import apply_unary
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.shortcuts import apply_unary
 from tensorlite.core.sizes import Shape, Size, could_be_same, same, typical
 from tensorlite.core.value import PRIVATE, Value, layout_of
-from tensorlite.handle import direct
+from tensorlite.handle import fast_path
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, linked, view_of, wrap_array
 from tensorlite.ops.arguments import as_order, as_shape
 from tensorlite.ops.conversion import as_tensor, as_tensors
@@ -287,7 +287,7 @@ def diagonal_view(a: Tensor, offset: int, axis1: int, axis2: int, writeable: boo
 
 def _part(z: Tensor, primitive: Primitive) -> Tensor:
     """Return a view of the real or imaginary parts. The primitive copies them, which NumPy's own view spares."""
-    part = direct.attempt(operator.attrgetter(primitive.name), (z,))
+    part = fast_path.attempt(operator.attrgetter(primitive.name), (z,))
     if type(part) is not np.ndarray:
         return view_of(z, (primitive, {}))
     return linked(Value(part, z.device, memory=value_of(z).memory), z, [(primitive, {})])

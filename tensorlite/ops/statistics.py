@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core.sizes import Size, same
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.arguments import as_rows, raise_if, warn_if
 from tensorlite.ops.conversion import as_tensor, as_tensors
@@ -22,7 +22,7 @@ from tensorlite.ops.results import as_result, into, run
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to, ndim
 from tensorlite.primitives import pointwise, rows
-from tensorlite.primitives.complaints import warn
+from tensorlite.primitives.faults import warn
 
 __all__ = ["average", "corrcoef", "count_nonzero", "cov", "cumulative_prod", "cumulative_sum", "ptp"]
 

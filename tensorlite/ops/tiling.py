@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tensorlite.core.shortcuts import apply_unary
+from tensorlite.core.fast_apply import apply_unary
 from tensorlite.core.sizes import Size, same, typical
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap_array
 from tensorlite.ops.arguments import along, as_shape, on_host
 from tensorlite.ops.conversion import as_tensor, copy

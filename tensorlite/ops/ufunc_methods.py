@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorlite.core.dtypes import NUMBERS, result_type
 from tensorlite.handle import indexing
-from tensorlite.handle.leaving import peek
+from tensorlite.handle.dispatch import FUNCTIONS
+from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import FUNCTIONS
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.arguments import as_rows, sorted_axes
@@ -21,7 +21,7 @@ from tensorlite.ops.delegation import in_numpy
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.results import into, run
 from tensorlite.ops.shapes import broadcast_to, moveaxis
-from tensorlite.primitives import folds
+from tensorlite.primitives import ufunc_methods
 from tensorlite.primitives.indexing import accumulate as add_at
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
@@ -73,7 +73,7 @@ def reduce(
             rows = selection.where(mask, rows, np.array(ufunc.identity).astype(array.dtype))
         elif start is None:
             raise ValueError(f"{name} has no identity, so a where mask needs an initial value")
-        elif name in folds.SELECTIONS:
+        elif name in ufunc_methods.SELECTIONS:
             rows = selection.where(mask, rows, start)
         else:
             for step in range(rows.shape[-1]):
@@ -82,7 +82,7 @@ def reduce(
             rows = rows[..., :0]
     if start is not None:
         rows = concatenate([broadcast_to(start, rows.shape[:-1])[..., None], rows], -1)
-    result = run(folds.extreme if name in folds.SELECTIONS else folds.fold, rows, combine=name)
+    result = run(ufunc_methods.extreme if name in ufunc_methods.SELECTIONS else ufunc_methods.fold, rows, combine=name)
     return into(out, value_of(result.reshape(shape)), name, "unsafe")
 
 
@@ -92,7 +92,7 @@ def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: Any = 0, dtype: Any = No
     (axis,) = sorted_axes(axis, array.ndim)
     if ufunc in _RUNNING:
         return _RUNNING[ufunc](array, axis, array.dtype, out)
-    primitive = folds.running_extreme if ufunc.__name__ in folds.SELECTIONS else folds.running
+    primitive = ufunc_methods.running_extreme if ufunc.__name__ in ufunc_methods.SELECTIONS else ufunc_methods.running
     result = run(primitive, moveaxis(array, axis, -1), combine=ufunc.__name__)
     return into(out, value_of(moveaxis(result, -1, axis)), ufunc.__name__, "unsafe")
 
@@ -126,8 +126,8 @@ def reduceat(
 
 def _updated(ufunc: np.ufunc, flat: Tensor, positions: Tensor, operands: list[Tensor]) -> Tensor:
     """Return a vector after the ufunc has met each of the `positions` in turn, with its operand if it takes one."""
-    if ufunc.__name__ in folds.SELECTIONS and operands[0].dtype == flat.dtype:
-        return run(folds.select_at, flat, operands[0], positions, combine=ufunc.__name__)
+    if ufunc.__name__ in ufunc_methods.SELECTIONS and operands[0].dtype == flat.dtype:
+        return run(ufunc_methods.select_at, flat, operands[0], positions, combine=ufunc.__name__)
     index = peek(value_of(positions), f"{ufunc.__name__}.at")
     targets, counts = np.unique(index, return_counts=True)
     firsts, values = np.cumsum(counts) - counts, flat[targets]

@@ -11,12 +11,12 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.apply import apply
 from tensorlite.core.dtypes import NUMBERS
+from tensorlite.core.fast_apply import apply_binary, apply_unary
 from tensorlite.core.primitive import Primitive
-from tensorlite.core.shortcuts import apply_binary, apply_unary
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_dtype, as_value, device_of, leading, operand, operands
+from tensorlite.handle.dispatch import FUNCTIONS
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import FUNCTIONS
+from tensorlite.handle.operands import as_dtype, as_value, device_of, leading, operand, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.ops.conversion import as_target, asarray
 from tensorlite.ops.delegation import by_numpy, in_numpy

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlite.core.device import Device
 from tensorlite.core.modes import UNTAPED, current, using
-from tensorlite.handle.convert import as_value
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Tensor, wrap_array
 
 

@@ -52,7 +52,7 @@ class LBFGS(Optimizer):
         if closure is None:
             raise TypeError("LBFGS.step needs a closure that clears the gradients, runs backward and returns the loss")
         if current().recorder is not None:
-            current().recorder.object("it calls LBFGS.step, which decides in Python; compile the closure instead")
+            current().recorder.reject("it calls LBFGS.step, which decides in Python; compile the closure instead")
         group = dict(self.param_groups[0])
         state = self.state[group["params"][0]]
         state.update({"n_iter": 0, "func_evals": 0, "history": []} | state)

@@ -12,8 +12,8 @@ import numpy as np
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.modes import TAPED, current, no_grad
 from tensorlite.core.nests import map_leaves
+from tensorlite.core.profiler import active_profiler
 from tensorlite.core.tape import can_flow
-from tensorlite.core.watching import watching
 from tensorlite.handle.memory import is_leaf, is_scalar, root_of, value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.conversion import array
@@ -124,7 +124,7 @@ class Optimizer:
         def rule(param: Tensor, grad: Tensor, state: State, settings: Settings) -> None:
             self.update(param, -grad if settings.get("maximize") else grad, state, settings)
 
-        if current().recorder is not None or watching() or not getattr(self.update, "is_pure", False):
+        if current().recorder is not None or active_profiler() or not getattr(self.update, "is_pure", False):
             return lambda param, grad, state: rule(param, grad, state, settings)
         return FusedRule(rule, type(self), {name: settings[name] for name in self.defaults}, group.changing())
 

@@ -4,6 +4,6 @@ Complex cotangents are not conjugated here, so a holomorphic rule is the ordinar
 conjugates on the way in and on the way out.
 """
 
-from tensorlite.primitives import indexing, pointwise, products, programs, reductions, shapes
+from tensorlite.primitives import calls, indexing, pointwise, products, reductions, shapes
 
-__all__ = ["indexing", "pointwise", "products", "programs", "reductions", "shapes"]
+__all__ = ["calls", "indexing", "pointwise", "products", "reductions", "shapes"]

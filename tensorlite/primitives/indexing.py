@@ -18,7 +18,7 @@ from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import Shape, broadcast_shapes, same, shape_of
 from tensorlite.core.value import Spec, layout_of
 from tensorlite.primitives.pointwise import DISCRETE
-from tensorlite.primitives.shapes import LIFTS, broadcast, full, iota, reshape, with_rank
+from tensorlite.primitives.shapes import WRITABLE_VIEWS, broadcast, full, iota, reshape, with_rank
 
 
 def _index_shape(indices: Sequence[Any]) -> Shape:
@@ -122,7 +122,7 @@ def _write(name: str, base_vjp: Rule, values_vjp: Rule, support: Support) -> Pri
             # A copy of a broadcast would put the batch axis innermost, where all that follows is slow.
             donate = base.ndim < 2 or layout_of(base).is_contiguous
             base = (full if donate else broadcast)(base, shape=(size, *base.shape))
-        path = tuple([(view, LIFTS[view](size, **params)) for view, params in path])
+        path = tuple([(view, WRITABLE_VIEWS[view](size, **params)) for view, params in path])
         if indices:
             counter, lined_up = _batch_indices(size, batched[2:], indices)
             indices = (counter, *lined_up)

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from tensorlite.core.cotangents import Patch
-from tensorlite.core.layout import Layout, spell_out
+from tensorlite.core.layout import Layout, expand_ellipsis
 from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, could_be_same, same, shape_of, typical
@@ -33,7 +33,7 @@ def with_batch(x: Any, is_batched: bool, size: Any) -> Any:
     return x if is_batched else broadcast(x, shape=(size, *x.shape))
 
 
-LIFTS: dict[Primitive, Callable[..., dict[str, Any]]] = {}
+WRITABLE_VIEWS: dict[Primitive, Callable[..., dict[str, Any]]] = {}
 """For each view that loses nothing in a write, its params once the operand has a leading batch axis."""
 
 
@@ -44,7 +44,7 @@ def _writable_view(
         return primitive(x, **lift(size, **params))
 
     primitive = Primitive(name, "x", infer=infer, vjp=[vjp], batch=batch, view=view, support=support)
-    LIFTS[primitive] = lift
+    WRITABLE_VIEWS[primitive] = lift
     return primitive
 
 
@@ -75,7 +75,7 @@ def _slice_length(size: Any, item: slice) -> Any:
 
 def _subscripted(x: Spec, *, index: tuple[Any, ...]) -> Spec:
     shape, axes = [], enumerate(x.shape)
-    for item in spell_out(index, x.ndim):
+    for item in expand_ellipsis(index, x.ndim):
         if item is None:
             shape.append(1)
             continue

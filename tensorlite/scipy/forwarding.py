@@ -15,8 +15,8 @@ import numpy as np
 from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten
 from tensorlite.core.tape import can_flow
+from tensorlite.handle.dispatch import FUNCTIONS
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import FUNCTIONS
 from tensorlite.handle.tensor import Tensor
 
 

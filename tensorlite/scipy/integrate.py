@@ -20,18 +20,17 @@ from tensorlite.core.modes import current, using
 from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import record
-from tensorlite.handle.convert import as_value
-from tensorlite.handle.memory import stable, value_of
+from tensorlite.handle.memory import snapshot, value_of
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.conversion import asarray, tensor
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import atleast_1d
 from tensorlite.scipy.forwarding import forward_to_scipy
-from tensorlite.transforms.bodies import Body, record_body, stand_in
-from tensorlite.transforms.differentiate import jvp
+from tensorlite.transforms.autodiff.grad import jvp
 from tensorlite.transforms.opaque import Opaque
 from tensorlite.transforms.routine import Routine
-from tensorlite.transforms.scanning import scan
+from tensorlite.transforms.scan.api import Body, record_body, scan, stand_in
 
 __getattr__ = forward_to_scipy(__name__)
 
@@ -78,12 +77,12 @@ def odeint(
         except TraceError:
             if needs_gradient:
                 raise
-            recorder.object("the func of its odeint needs values, as for a branch")
+            recorder.reject("the func of its odeint needs values, as for a branch")
         else:
             if body.state:
                 raise RuntimeError("odeint's func must not write into Tensors outside it, or draw random numbers")
             solve = _Solver(body, needs_gradient, *tolerances)
-            inputs = [*body.closure, stable(state), stable(value_of(times))]
+            inputs = [*body.closure, snapshot(state), snapshot(value_of(times))]
             if recorder is None:
                 return wrap_array(solve(*inputs)[0])
             routine = Opaque(solve, inputs, [Spec((times.size, start.size), state.dtype)], state.device)

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tensorlite.core.sizes import broadcast_shapes, same
-from tensorlite.handle.convert import device_of
+from tensorlite.handle.operands import device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.creation import arange, eye, zeros
@@ -21,7 +21,7 @@ from tensorlite.ops.matrices import tril, triu
 from tensorlite.ops.results import run
 from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to
-from tensorlite.primitives.matrices import factorizations, functions, solves
+from tensorlite.primitives.linalg import factorizations, functions, solves
 from tensorlite.scipy.forwarding import forward_to_scipy
 
 __getattr__ = forward_to_scipy(__name__)

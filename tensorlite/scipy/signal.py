@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from scipy.fft import next_fast_len
 
 from tensorlite.fft import fftn, ifftn, irfftn, rfftn
-from tensorlite.handle.convert import as_value, device_of
+from tensorlite.handle.operands import as_value, device_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
 from tensorlite.ops.arguments import along
 from tensorlite.ops.calculus import convolve as convolve_vectors

@@ -13,9 +13,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensorlite.core.dtypes import NUMBERS, dtype_of, is_inexact
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_dtype, as_value, device_of, operands
+from tensorlite.handle.dispatch import FUNCTIONS, implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import FUNCTIONS, implements
+from tensorlite.handle.operands import as_dtype, as_value, device_of, operands
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import full_like

@@ -14,9 +14,9 @@ from tensorlite.core.modes import current
 from tensorlite.core.nests import Structure, flatten, map_leaves
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import Value
-from tensorlite.handle.convert import as_value
-from tensorlite.handle.leaving import share
-from tensorlite.handle.memory import is_scalar, stable, value_of
+from tensorlite.handle.host_access import share
+from tensorlite.handle.memory import is_scalar, snapshot, value_of
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 
 _NUMERIC = Tensor | np.ndarray | np.generic | int | float | complex
@@ -51,7 +51,7 @@ def open_module(thing: Any) -> tuple[Callable[[list[Any]], Any], list[Any]] | No
         if all(map(operator.is_, leaves, parameters)):
             return thing
         pairs = zip(parameters, leaves, strict=True)
-        return _copied(thing, {id(old): wrap_array(stable(as_value(new)), type(old)) for old, new in pairs})
+        return _copied(thing, {id(old): wrap_array(snapshot(as_value(new)), type(old)) for old, new in pairs})
 
     return rebuild, parameters
 
@@ -75,7 +75,7 @@ def _copied(module: Any, replacements: dict[int, Any]) -> Any:
     return copy.deepcopy(module, memo)
 
 
-def take_apart(nest: Any) -> tuple[list[Any], Structure]:
+def flatten_modules(nest: Any) -> tuple[list[Any], Structure]:
     return flatten(nest, open_module)
 
 
@@ -83,7 +83,7 @@ def has_tensor(leaves: Iterable[Any]) -> bool:
     return any(isinstance(leaf, Tensor) or is_module(leaf) for leaf in leaves)
 
 
-def returned(results: Any, *given: Any) -> Any:
+def numpy_if_no_tensor(results: Any, *given: Any) -> Any:
     """Return a transform's results as NumPy values if it was given no Tensor."""
     return results if has_tensor(flatten(given)[0]) else to_numpy(results)
 

@@ -9,10 +9,10 @@ from typing import Any
 from tensorlite.core.device import Device
 from tensorlite.core.modes import using
 from tensorlite.core.value import Spec, Value
-from tensorlite.primitives.programs import call
+from tensorlite.primitives.calls import call
 from tensorlite.primitives.shapes import copy, join, reshape, subscript
-from tensorlite.transforms.linearize import filled
-from tensorlite.transforms.routine import pulled
+from tensorlite.transforms.autodiff.linearize import filled
+from tensorlite.transforms.routine import pullback_of
 
 
 class Opaque:
@@ -39,7 +39,7 @@ class Opaque:
     def pullback(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...], masked: bool) -> Opaque:
         inputs = self.inputs + [*compress(self.results, seeded)] * (1 + masked)
         results = [*compress(self.inputs, wanted)] * (1 + masked)
-        return Opaque(pulled(self.function, wanted, seeded, masked), inputs, results, self.device)
+        return Opaque(pullback_of(self.function, wanted, seeded, masked), inputs, results, self.device)
 
     def on_batch(self, size: Any, batched: Sequence[bool], inputs: Sequence[Value]) -> Sequence[Value]:
         function, results = self.function, [Spec((size, *x.shape), x.dtype) for x in self.results]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.batching import replay_batched
-from tensorlite.autograd.steps import conjugated
+from tensorlite.autograd.batching import apply_batching_rule
+from tensorlite.autograd.state import conjugated
 from tensorlite.core.device import Device, Executable
 from tensorlite.core.device import device as find_device
 from tensorlite.core.layout import Layout
@@ -19,9 +19,9 @@ from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.graph.replay import replay, run
 from tensorlite.graph.rewrites import prune, record, specialize
-from tensorlite.primitives.programs import call
+from tensorlite.primitives.calls import call
 from tensorlite.primitives.shapes import detach, with_batch
-from tensorlite.transforms.linearize import Segment, filled, has_custom_rule, watch
+from tensorlite.transforms.autodiff.linearize import Segment, filled, has_custom_rule, watch
 
 _MOST_LAYOUTS = 16
 
@@ -86,7 +86,7 @@ class Routine:
         key = wanted, seeded, masked
         if key not in self._pullbacks or self.has_custom_rules:
             program = self.program
-            backward = pulled(lambda *inputs: replay(program, inputs), wanted, seeded, masked)
+            backward = pullback_of(lambda *inputs: replay(program, inputs), wanted, seeded, masked)
             cotangents = [Var(var, var.device) for var in compress(self.results, seeded)] * (1 + masked)
             self._pullbacks[key] = Routine(prune(record(backward, program.inputs + cotangents)), self.compiles)
         return self._pullbacks[key]
@@ -103,7 +103,7 @@ def run_in_parts(program: Program, inputs: Sequence[Value]) -> list[Value]:
     return replay(program, inputs, step)
 
 
-def pulled(
+def pullback_of(
     function: Callable[..., Sequence[Value]], wanted: Sequence[bool], seeded: Sequence[bool], masked: bool
 ) -> Callable[..., list[Value]]:
     """Return the pullback of a function of Values, in the form that `Routine.pullback` has it."""
@@ -118,3 +118,23 @@ def pulled(
         return [*map(conjugated, gradients), *lives]
 
     return backward
+
+
+def replay_batched(
+    program: Program, inputs: Sequence[Value], flags: Sequence[bool], size: Any
+) -> list[tuple[Value, bool]]:
+    """Run `program` on inputs of which those flagged have a leading batch axis.
+
+    Return each output, and whether it has that axis.
+    """
+    batched = set(compress(program.inputs, flags))
+
+    def step(instruction: Instruction, operands: list[Any], **options: Any) -> Any:
+        flags = [type(operand) is Var and operand in batched for operand in instruction.operands]
+        if not any(flags):
+            return run(instruction, operands, **options)
+        batched.update(instruction.results)
+        return apply_batching_rule(instruction.primitive, size, flags, operands, instruction.params | options)
+
+    outputs = replay(program, inputs, step)
+    return [(value, var in batched) for value, var in zip(outputs, program.outputs, strict=True)]

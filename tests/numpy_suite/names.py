@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.handle import table
+from tensorlite.handle import dispatch
 from tensorlite.handle.memory import is_scalar
 
 REFUSED_DTYPE = "a Tensor holds bool, integer, float or complex values"
@@ -19,7 +19,7 @@ BORROWED = set()
 """The public names that tests asked for and tensorlite lacks, so that NumPy's own stood in."""
 
 _MISSING = object()
-_CALL = table.call
+_CALL = dispatch.call
 
 
 class Overlay:
@@ -106,7 +106,7 @@ def _import(name, globals=None, locals=None, fromlist=(), level=0):
 
 def _unless_refused(ours, numpys):
     try:
-        with mock.patch.object(table, "call", _CALL):  # Only the module's own calls get an ndarray.
+        with mock.patch.object(dispatch, "call", _CALL):  # Only the module's own calls get an ndarray.
             return ours()
     except TypeError as error:
         if REFUSED_DTYPE not in str(error):
@@ -128,7 +128,10 @@ def _astype_or_numpys(x, *args, astype=tl.Tensor.astype, **kwargs):
 @contextlib.contextmanager
 def tolerating_dtypes():
     """Let a refused dtype give an ndarray, so that collection goes on and only the tests that use it stop."""
-    with mock.patch.object(table, "call", _call_or_numpys), mock.patch.object(tl.Tensor, "astype", _astype_or_numpys):
+    with (
+        mock.patch.object(dispatch, "call", _call_or_numpys),
+        mock.patch.object(tl.Tensor, "astype", _astype_or_numpys),
+    ):
         yield
 
 

@@ -6,7 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tensorlite as tl
-from tensorlite.handle import direct
+from tensorlite.handle import fast_path
 from tests.rig.oracles import assert_same
 from tests.rig.records import CASES
 
@@ -73,7 +73,7 @@ KNOWN = {
 
 
 def comparable(kind):
-    excused = [part for each, part in NO_ORACLE | ({} if direct.HOST else KNOWN) if each == kind]
+    excused = [part for each, part in NO_ORACLE | ({} if fast_path.HOST else KNOWN) if each == kind]
     return [case for case in CASES if case.in_numpy and case.inputs and not any(part in case.name for part in excused)]
 
 

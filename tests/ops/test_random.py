@@ -6,7 +6,7 @@ import scipy.stats
 
 import tensorlite as tl
 from tensorlite.core.value import PRIMITIVES
-from tensorlite.handle.convert import as_value
+from tensorlite.handle.operands import as_value
 from tensorlite.ops.random import draw_uniform, generator, get_rng_state, legacy_generator, set_rng_state
 from tensorlite.primitives.random import STEP, uniform
 

@@ -4,12 +4,12 @@ from unittest import mock
 
 import pytest
 
-from tensorlite.handle import direct
+from tensorlite.handle import fast_path
 
 
 def by_primitives():
     """Return a block in which every function is composed of its primitives."""
-    return mock.patch.object(direct, "HOST", None)
+    return mock.patch.object(fast_path, "HOST", None)
 
 
 @pytest.fixture(params=["direct", "composed"])

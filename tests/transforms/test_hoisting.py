@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.transforms.loops import Loop
+from tensorlite.transforms.scan.primitive import Loop
 from tests.rig.oracles import assert_same, mix
 from tests.transforms.test_control import looped
 

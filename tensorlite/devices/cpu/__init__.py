@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorlite.core.device import Device, Executable, Kernel
 from tensorlite.core.primitive import Primitive
+from tensorlite.core.profiler import active_profiler
 from tensorlite.core.program import Program
-from tensorlite.core.watching import watching
 from tensorlite.devices.cpu import eager
 from tensorlite.primitives.kernels import array_kernels
 
@@ -34,7 +34,7 @@ class CPU(Device):
         super().register(primitive, eager.with_native_path(self, primitive, kernel))
 
     def shortcut(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        return None if watching() else eager.on_the_tape(self, primitive, operands, params)
+        return None if active_profiler() else eager.on_the_tape(self, primitive, operands, params)
 
     def from_host(self, array: np.ndarray) -> Any:
         return array

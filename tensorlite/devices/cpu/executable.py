@@ -15,8 +15,8 @@ from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall
 from tensorlite.core.device import Device
 from tensorlite.core.lazy import lazy
+from tensorlite.core.profiler import Profiler, active_profiler, unprofiled
 from tensorlite.core.program import Program
-from tensorlite.core.watching import Watcher, unwatched, watching
 from tensorlite.devices.cpu import llvm, scalars
 from tensorlite.devices.cpu.codegen import Call, loop_call, step_calls
 from tensorlite.devices.cpu.loop_schedule import arrange
@@ -27,7 +27,7 @@ Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""
 
 
-@unwatched()
+@unprofiled()
 def _steps(program: Program, state: Mapping[int, int | None]) -> list[Any]:
     target, steps = llvm.host(), list[Any]()
     for step in pack_shared(schedule(program, state, scalars.supports), target):
@@ -82,8 +82,8 @@ class NativeProgram:
     def __call__(self, arrays: tuple[Any, ...]) -> bool:
         if self.borrows:
             arrays = *arrays, np.empty(self.arena_bytes, np.uint8)
-        if (watcher := watching()) and not watcher.running:
-            return self._step_by_step(watcher, arrays)
+        if (profiler := active_profiler()) and not profiler.running:
+            return self._step_by_step(profiler, arrays)
         # Each call in progress has an arena to itself, so threads need no lock.
         try:
             workspace = self._idle.pop()
@@ -99,22 +99,22 @@ class NativeProgram:
         finally:
             self._idle.append(workspace)
 
-    def _step_by_step(self, watcher: Watcher, arrays: tuple[Any, ...]) -> bool:
+    def _step_by_step(self, profiler: Profiler, arrays: tuple[Any, ...]) -> bool:
         try:
             workspace = self._idle_apart.pop()
         except IndexError:
             workspace = self._workspace(apart=True)
         try:
             pairs = zip(self.steps, workspace[0], strict=True)
-            return not any(self._run(stage, arrays, [step], watcher) for step, stage in pairs)
+            return not any(self._run(stage, arrays, [step], profiler) for step, stage in pairs)
         finally:
             self._idle_apart.append(workspace)
 
-    def _run(self, stage: Stage, arrays: tuple[Any, ...], steps: list[Any], watcher: Watcher | None) -> Any:
+    def _run(self, stage: Stage, arrays: tuple[Any, ...], steps: list[Any], profiler: Profiler | None) -> Any:
         if self._wake:
             self._wake()
         return (
-            timed(watcher, self.device, steps, self.arena_bytes, partial(stage, arrays)) if watcher else stage(arrays)
+            timed(profiler, self.device, steps, self.arena_bytes, partial(stage, arrays)) if profiler else stage(arrays)
         )
 
     def repeat(self, arrays: tuple[Any, ...], stacked: Sequence[bool], turns: int) -> bool:
@@ -128,7 +128,7 @@ class NativeProgram:
         except IndexError:
             workspace = self._loop_workspace(moves, turns)
         try:
-            return not any(self._run(stage, arrays, self.steps, watching()) for stage in workspace[0])
+            return not any(self._run(stage, arrays, self.steps, active_profiler()) for stage in workspace[0])
         finally:
             idle.append(workspace)
 

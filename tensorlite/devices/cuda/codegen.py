@@ -12,7 +12,7 @@ from tensorlite.core.layout import Layout
 from tensorlite.devices.cuda import scalars
 from tensorlite.devices.cuda.launches import WARP, Launch
 from tensorlite.devices.cuda.scalars import memory_type, value_type
-from tensorlite.primitives.windows import summing_dtype
+from tensorlite.primitives.neural.windows import summing_dtype
 
 BLOCK = 256
 OPTIONS = ("--std=c++17", "--fmad=false")

@@ -18,8 +18,8 @@ from tensorlite.core.layout import Layout
 from tensorlite.core.sizes import Shape
 from tensorlite.devices.cuda.cublas import TF32
 from tensorlite.devices.cuda.scalars import is_half
-from tensorlite.primitives.attention import Scoring
-from tensorlite.primitives.windows import Window
+from tensorlite.primitives.neural.attention import Scoring
+from tensorlite.primitives.neural.windows import Window
 
 _DATA_TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
 _CONVOLUTIONS = {"convolve_images": "conv_fprop", "convolve_transposed": "conv_dgrad", "correlate_images": "conv_wgrad"}

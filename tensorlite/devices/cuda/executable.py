@@ -14,8 +14,8 @@ import numpy as np
 from tensorlite.compiler import allocation
 from tensorlite.compiler.reporting import listing, timed
 from tensorlite.compiler.steps import Access, LibraryCall
+from tensorlite.core.profiler import active_profiler
 from tensorlite.core.program import Program
-from tensorlite.core.watching import watching
 from tensorlite.devices.cuda import codegen
 from tensorlite.devices.cuda.cublas import Gemm, GemmRunner
 from tensorlite.devices.cuda.gpu import GPU
@@ -98,13 +98,13 @@ class StreamProgram:
         return listing(self.steps)
 
     def _run(self, arena: Any, bases: list[int], launch: Callable[..., None]) -> bool:
-        watcher = watching()
+        profiler = active_profiler()
         for positions, fallible in self._stages:
             is_call = type(self.steps[positions[0]]) is LibraryCall
             work: Any = self._call if is_call else launch
-            if watcher and not watcher.running:
+            if profiler and not profiler.running:
                 each = [partial(self._call if is_call else self._launch, (at,), arena, bases) for at in positions]
-                report = partial(timed, watcher, self.device)
+                report = partial(timed, profiler, self.device)
                 raised = any([report([self.steps[at]], self.arena_bytes, run) for at, run in zip(positions, each)])  # noqa: B905
             else:
                 raised = work(positions, arena, bases)

@@ -17,9 +17,9 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.value import Spec
 from tensorlite.devices.cuda import indexing, libraries
 from tensorlite.primitives.kernels import array_kernels
+from tensorlite.primitives.neural.windows import summing_dtype
 from tensorlite.primitives.pointwise import LOOPS, UFUNCS
-from tensorlite.primitives.sliding import windows
-from tensorlite.primitives.windows import summing_dtype
+from tensorlite.primitives.sliding_windows import windows
 
 _ON_THE_HOST = """argpartition partition lexsort ranked rank_positions isin interp convolve_rows select_at running
     running_extreme fold extreme lu_factor pivot_order pinv least_squares eig cofactors cofactor_change expm sylvester

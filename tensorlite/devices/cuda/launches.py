@@ -11,7 +11,7 @@ import numpy as np
 from tensorlite.compiler.builder import INDEX
 from tensorlite.compiler.steps import Access, Buffer, Kernel, Statement, Store
 from tensorlite.core.layout import Layout
-from tensorlite.primitives.windows import summing_dtype
+from tensorlite.primitives.neural.windows import summing_dtype
 
 WARP = 32
 _ENOUGH_THREADS = 1 << 17  # About what a large GPU holds at once.

@@ -11,7 +11,7 @@ import cupyx
 import numpy as np
 
 from tensorlite.core.device import Kernel
-from tensorlite.primitives.matrices.algebra import fit_for_svd
+from tensorlite.primitives.linalg.algebra import fit_for_svd
 
 
 def _raising(message: str, function: Kernel, *operands: Any, **params: Any) -> Any:

@@ -11,14 +11,14 @@ import numpy as np
 from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Kernel, LibraryCall, MatmulStep
 from tensorlite.core.primitive import Primitive
+from tensorlite.core.profiler import unprofiled
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.sizes import Shape
-from tensorlite.core.watching import unwatched
 from tensorlite.devices.cuda import cublas, scalars
 from tensorlite.devices.cuda.launches import launches
 from tensorlite.graph.rewrites import decompose
+from tensorlite.primitives.neural.windows import Window, summing_dtype, taps
 from tensorlite.primitives.shapes import subscript
-from tensorlite.primitives.windows import Window, summing_dtype, taps
 
 _CONVOLUTIONS = ("convolve_images", "convolve_transposed", "correlate_images")
 _ATTENTION = ("attention", "attention_gradients")
@@ -66,7 +66,7 @@ def _parts(number: int, instruction: Instruction) -> Any:
     return None
 
 
-@unwatched()
+@unprofiled()
 def steps_of(program: Program, state: Mapping[int, int | None], number: int) -> list[Any]:
     if any(_parts(number, instruction) for instruction in program.instructions):
         program = decompose(program, partial(_parts, number))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import bfloat16, is_bfloat16
-from tensorlite.core.watching import watching
+from tensorlite.core.profiler import active_profiler
 
 Product = Callable[[Any, Any], Any]
 Axes = tuple[int, ...] | None
@@ -116,9 +116,9 @@ def quantise(x: Any, axes: Axes, limit: float | None = None) -> tuple[Any, Any]:
         step = np.full((1,) * x.ndim, limit / 127)
     steps = np.rint(x / step)
     kept = steps.clip(-128, 127)
-    if (watcher := watching()) and watcher.running:
+    if (profiler := active_profiler()) and profiler.running:
         lost = [x.size, np.count_nonzero(kept != steps), np.count_nonzero(x) - np.count_nonzero(kept)]
-        watcher.running.notes["int8"] = np.add(watcher.running.notes.get("int8", 0), lost)
+        profiler.running.notes["int8"] = np.add(profiler.running.notes.get("int8", 0), lost)
     return kept, step
 
 

@@ -24,7 +24,7 @@ _ONE_STEP = frozenset(
     """add subtract multiply negative positive square absolute sign floor ceil trunc rint maximum minimum where relu
     clip cast equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bounded
-    copy full iota concatenate gather assign accumulate complain sum prod max min argmax argmin cumsum cumprod
+    copy full iota concatenate gather assign accumulate report_faults sum prod max min argmax argmin cumsum cumprod
     roll fold extreme running running_extreme select_at count_true max_pool max_unpool sum_pool sum_unpool""".split()
 )
 """What the vector unit does in a step for each element. Any other pointwise function is taken to need `_CURVE`."""

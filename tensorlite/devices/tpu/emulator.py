@@ -11,11 +11,11 @@ import numpy as np
 
 from tensorlite.core.device import Device, Executable, Kernel
 from tensorlite.core.errors import describe
-from tensorlite.core.ledger import Ledger, in_units
+from tensorlite.core.memory_tracker import MemoryTracker, in_units
 from tensorlite.core.primitive import Primitive
+from tensorlite.core.profiler import CONTAINERS, Event, active_profiler
 from tensorlite.core.program import Program
 from tensorlite.core.value import Spec
-from tensorlite.core.watching import CONTAINERS, Event, watching
 from tensorlite.devices.tpu.arithmetic import PASSES, Arithmetic
 from tensorlite.devices.tpu.chip import V3, Chip, choose, rate
 from tensorlite.devices.tpu.costs import CostModel
@@ -66,7 +66,7 @@ class TPU(Device):
         self._chip = chip
         self._arithmetic = arithmetic
         self._cost_model = CostModel(chip, arithmetic)
-        self._memory = Ledger()
+        self._memory = MemoryTracker()
         super().__init__(name, array_kernels(np, self.to_host), np)
 
     @property
@@ -128,15 +128,15 @@ class TPU(Device):
 
     def _carry(self, name: str, array: Any) -> Any:
         """Copy an array across the link. A profile leaves out single numbers, which ride with the instructions."""
-        watcher = watching()
-        if watcher is None or not array.ndim:
+        profiler = active_profiler()
+        if profiler is None or not array.ndim:
             return np.array(array)
 
         def account(event: Event, result: Any) -> None:
-            watcher.hold(event, [result] * (name == "from_host"))
+            profiler.hold(event, [result] * (name == "from_host"))
             event.cost = Cost(self._chip, self._cost_model.crossing(array, name == "from_host"))
 
-        return watcher.measure(name, self, [array], partial(np.array, array), account)
+        return profiler.measure(name, self, [array], partial(np.array, array), account)
 
     def size_of(self, array: Any) -> int:
         return padded_bytes(array.shape, array.dtype)

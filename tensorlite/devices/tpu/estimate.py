@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tensorlite.core.profiler import Event
 from tensorlite.core.program import NOWHERE, Instruction, Origin, Program, Var
-from tensorlite.core.watching import Event
 from tensorlite.devices.tpu.costs import CostModel
 from tensorlite.devices.tpu.executable import optimised
 from tensorlite.devices.tpu.layout import padded_bytes

@@ -13,7 +13,7 @@ from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.primitive import Primitive
 from tensorlite.devices.tpu.arithmetic import Arithmetic
-from tensorlite.primitives.attention import composed_attention, composed_gradients
+from tensorlite.primitives.neural.attention import composed_attention, composed_gradients
 
 _FLOAT32 = np.dtype(np.float32)
 

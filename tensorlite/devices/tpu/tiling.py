@@ -6,7 +6,7 @@ import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensorlite.core.ledger import in_units
+from tensorlite.core.memory_tracker import in_units
 from tensorlite.devices.tpu.arithmetic import OPERAND_BYTES, PASSES
 from tensorlite.devices.tpu.layout import LANES, SUBLANES, tiles
 from tensorlite.devices.tpu.timing import Instruction, Repeat, Stream

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.layout import spell_out
+from tensorlite.core.layout import expand_ellipsis
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, names_in, same
 from tensorlite.core.value import Spec
 from tensorlite.graph.onnx.builder import FLOAT32, INT64, RULES, UINT64, Unsupported, Wire, rule, widened
@@ -74,7 +74,7 @@ def _broadcast(xp: Any, x: Wire, shape: Shape) -> Wire:
 
 @rule("subscript")
 def _subscript(xp: Any, x: Wire, index: tuple[Any, ...]) -> Wire:
-    index = spell_out(index, x.ndim)
+    index = expand_ellipsis(index, x.ndim)
     items = list(enumerate(item for item in index if item is not None))
     cuts = []
     for axis, item in items:
@@ -312,7 +312,7 @@ def _scan(xp: Any, *inputs: Wire, loop: Any) -> list[Wire]:
     return [x[::-1] if loop.reverse and at >= len(carried) else x for at, x in enumerate(results)]
 
 
-@rule("complain")
+@rule("report_faults")
 def _complain(xp: Any, faults: Wire, kind: type[Exception], message: str, for_each: bool) -> Wire:
     if not issubclass(kind, Warning):
         xp.forbid(faults, message)

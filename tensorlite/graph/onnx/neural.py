@@ -13,9 +13,9 @@ from tensorlite.core.sizes import Shape, names_in, same
 from tensorlite.core.value import Spec
 from tensorlite.graph.onnx.arrays import counted, filled, joined, scattered, taken
 from tensorlite.graph.onnx.builder import FLOAT32, FLOAT64, INT64, Wire, rule, widened
-from tensorlite.primitives.attention import Scoring, dropper
-from tensorlite.primitives.normalization import standardize
-from tensorlite.primitives.windows import Window
+from tensorlite.primitives.neural.attention import Scoring, dropper
+from tensorlite.primitives.neural.normalization import standardize
+from tensorlite.primitives.neural.windows import Window
 
 
 def geometry(window: Window) -> dict[str, Any]:

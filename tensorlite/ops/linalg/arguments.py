@@ -10,8 +10,8 @@ from numpy.linalg import LinAlgError
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Spec
-from tensorlite.handle.convert import as_dtype, as_value, device_of
 from tensorlite.handle.memory import value_of
+from tensorlite.handle.operands import as_dtype, as_value, device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.results import run
 

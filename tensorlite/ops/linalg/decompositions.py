@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite.handle.table import FUNCTIONS, implements
+from tensorlite.handle.dispatch import FUNCTIONS, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.linalg.arguments import adjoint, matrices, real_if_possible
 from tensorlite.ops.results import run
 from tensorlite.ops.selection import take_along_axis, where
-from tensorlite.primitives.matrices import determinants, factorizations, spectra
+from tensorlite.primitives.linalg import determinants, factorizations, spectra
 
 
 class EigResult(NamedTuple):

@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import same
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import eye

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from tensorlite.core.sizes import same, typical
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import products, reductions, shapes
 from tensorlite.ops.conversion import as_tensor, as_tensors, copy

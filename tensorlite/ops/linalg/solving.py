@@ -9,7 +9,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from tensorlite.core.sizes import same, typical
-from tensorlite.handle.table import implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray
 from tensorlite.ops.creation import zeros_like
@@ -20,7 +20,7 @@ from tensorlite.ops.matrices import tril
 from tensorlite.ops.results import run
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import moveaxis, ravel, reshape
-from tensorlite.primitives.matrices import solves
+from tensorlite.primitives.linalg import solves
 
 _UNSET: Any = np._NoValue
 

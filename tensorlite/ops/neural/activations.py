@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from numpy.lib.array_utils import normalize_axis_index
 
+from tensorlite.core.fast_apply import apply_unary
 from tensorlite.core.modes import current
-from tensorlite.core.shortcuts import apply_unary
-from tensorlite.handle.convert import as_value
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import exp, expm1, log1p, tanh
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.arguments import beside, finished, floating, in_dtype, per_channel, widened
 from tensorlite.ops.selection import where
-from tensorlite.primitives import curves, pointwise, reductions
+from tensorlite.primitives import pointwise, reductions
+from tensorlite.primitives.neural import activations
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -79,7 +80,7 @@ def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
     input = floating(input)
-    curve = curves.gelu if approximate == "none" else curves.tanh_gelu
+    curve = activations.gelu if approximate == "none" else activations.tanh_gelu
     return in_dtype(wrap(curve(value_of(widened(input)))), input.dtype)
 
 
@@ -97,7 +98,7 @@ def logsigmoid(input: ArrayLike) -> Tensor:
 
 def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """Return `input * sigmoid(input)`."""
-    return finished(input, wrap(curves.silu(value_of(floating(input)))), inplace)
+    return finished(input, wrap(activations.silu(value_of(floating(input)))), inplace)
 
 
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

@@ -9,13 +9,13 @@ from typing import Any
 from tensorlite.core.dtypes import DType, is_inexact
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Shape, same
-from tensorlite.handle.inplace import deliver
+from tensorlite.handle.inplace import write_result
 from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.conversion import as_tensor, asarray
 from tensorlite.ops.shapes import moveaxis
+from tensorlite.primitives.neural.windows import summing_dtype
 from tensorlite.primitives.pointwise import bounded
-from tensorlite.primitives.windows import summing_dtype
 
 Ints = int | Sequence[int]
 """One number for all the spatial axes, or one for each."""
@@ -80,7 +80,7 @@ def finished(input: ArrayLike, result: Tensor, inplace: bool) -> Tensor:
     """Return `result`, or with `inplace` return `input` once it holds that."""
     if not inplace or not isinstance(input, Tensor) or is_scalar(input):
         return result
-    deliver(input, value_of(result), "inplace=True")
+    write_result(input, value_of(result), "inplace=True")
     return input
 
 

@@ -18,7 +18,7 @@ from tensorlite.ops.random import draw_uniform
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_to
 from tensorlite.ops.tiling import repeat
-from tensorlite.primitives.attention import Scoring, attention, dropper, weights_of
+from tensorlite.primitives.neural.attention import Scoring, attention, dropper, weights_of
 
 
 def scaled_dot_product_attention(

@@ -8,8 +8,8 @@ from tensorlite.core.sizes import same, typical
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.neural.arguments import Images, Ints, factors, per_axis, per_channel
-from tensorlite.primitives.convolution import convolve_images, convolve_transposed
-from tensorlite.primitives.windows import Window
+from tensorlite.primitives.neural.convolution import convolve_images, convolve_transposed
+from tensorlite.primitives.neural.windows import Window
 
 
 def window_for(size: tuple[int, ...], stride: Ints, padding: Ints | str, dilation: Ints) -> Window:

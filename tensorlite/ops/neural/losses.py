@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
-from tensorlite.core.shortcuts import apply_unary
+from tensorlite.core.fast_apply import apply_unary
 from tensorlite.core.sizes import same
 from tensorlite.core.value import PRIMITIVES as xp
 from tensorlite.handle.memory import value_of

@@ -9,8 +9,8 @@ import numpy as np
 from tensorlite.core.dtypes import DType
 from tensorlite.core.modes import UNTAPED
 from tensorlite.core.sizes import Shape, same
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
-from tensorlite.handle.table import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.arguments import as_shape
 from tensorlite.ops.conversion import as_target, as_tensor
@@ -18,7 +18,7 @@ from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.neural.arguments import Ints, beside, floating, in_dtype, per_channel, shaped, widened
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_arrays, moveaxis
-from tensorlite.primitives.normalization import standardize
+from tensorlite.primitives.neural.normalization import standardize
 
 
 def _prepared(input: ArrayLike, weight: ArrayLike, *others: ArrayLike) -> tuple[Tensor, DType]:

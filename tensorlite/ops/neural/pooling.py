@@ -14,8 +14,8 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.neural.arguments import Images, Ints, beside, floating, in_dtype, per_axis, widened
 from tensorlite.ops.selection import take, where
-from tensorlite.primitives.pooling import max_pool, sum_pool
-from tensorlite.primitives.windows import Window
+from tensorlite.primitives.neural.pooling import max_pool, sum_pool
+from tensorlite.primitives.neural.windows import Window
 
 OutputSize = int | Sequence[int | None]
 """One extent for all the spatial axes, or one for each, where None keeps the input's."""

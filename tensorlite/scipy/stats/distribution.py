@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.handle.convert import as_value, device_of
+from tensorlite.handle.operands import as_value, device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import exp, floor, isinf, isnan, log
 from tensorlite.ops.selection import where

@@ -19,11 +19,11 @@ import numpy as np
 from tensorlite.core.errors import EagerFallbackWarning, TraceError, user_line
 from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten, unflatten
-from tensorlite.handle.convert import as_value
 from tensorlite.handle.memory import View
+from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
-from tensorlite.transforms.homes import home
+from tensorlite.transforms.device_inference import infer_device
 from tensorlite.transforms.jit.entry import Entry
 from tensorlite.transforms.jit.first_call import trace_call
 from tensorlite.transforms.jit.guards import Objection, alike, form_of
@@ -124,7 +124,7 @@ class Compiled:
         original = (args, kwargs) if kwargs else args
         given, structure = flatten(original)
         converted = any(map(_is_array, given))
-        device = home(self._function, given) if converted else None
+        device = infer_device(self._function, given) if converted else None
         leaves = [wrap_like(as_value(leaf, None, device), leaf) if _is_array(leaf) else leaf for leaf in given]
         # Another device has copies of the ndarrays. While their Values are held here, any write makes new ones.
         pairs = zip(given, leaves, strict=True) if device is not None and device != "cpu" else ()
@@ -187,11 +187,11 @@ class Compiled:
         return worthwhile
 
     def _trace(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:
-        def refuse(objection: Objection) -> None:
+        def refuse(rejection: Objection) -> None:
             if len(self._refusals) > MOST_TRACES:
                 self._refusals.clear()
             self._refusals[key] = self._refusals[key] or 1
-            self._fall_back(objection)
+            self._fall_back(rejection)
             self._history.eager_calls += 1
 
         reasons, views = [], set()
@@ -237,8 +237,8 @@ class Compiled:
             rest = {key: [entry for entry in each if entry is not oldest] for key, each in self._entries.items()}
             self._entries = {key: each for key, each in rest.items() if each}
 
-    def _fall_back(self, objection: Objection) -> None:
-        reason, (file, line) = objection
+    def _fall_back(self, rejection: Objection) -> None:
+        reason, (file, line) = rejection
         name, first = name_of(self._function), not self._history.fallbacks
         self._history.note_fallback(f"{file}:{line}: {reason}")
         if self._strict:

@@ -55,7 +55,7 @@ class Dependencies:
 
     def __init__(self, on_tensor: Callable[[Tensor, Place], None]) -> None:
         self.guards = Guards()
-        self.objection: Objection | None = None
+        self.rejection: Objection | None = None
         self.saw_code = False
         self._on_tensor: Any = on_tensor
         self._queue: list[tuple[Any, Place]] = []
@@ -129,7 +129,7 @@ class Dependencies:
             self._queue.append((part, place))
 
     def _refuse(self, reason: str, place: Place) -> None:
-        self.objection = self.objection or (reason, place[1])
+        self.rejection = self.rejection or (reason, place[1])
 
     def _visit_queued(self) -> None:
         while self._queue:

@@ -66,10 +66,10 @@ class JitTracer(Tracer):
         return self.take(view)
 
     def record(self, primitive: Any, operands: Any, arrays: Any, params: Any, device: Any, taped: bool) -> Any:
-        if self.objection and not self.floats.arguments:  # The rest of the call only has to run.
+        if self.rejection and not self.floats.arguments:  # The rest of the call only has to run.
             return wrap(primitive, operands, device.kernels[primitive](*arrays, **params), params, device)
         if len(self.instructions) == MOST_OPERATIONS:
-            self.object(f"it runs over {MOST_OPERATIONS:,} operations; write its long loop with tl.scan")
+            self.reject(f"it runs over {MOST_OPERATIONS:,} operations; write its long loop with tl.scan")
             self.dependencies.stop()
             self.forget()
         return self.dependencies.call_unhooked(super().record, primitive, operands, arrays, params, device, taped)
@@ -82,18 +82,18 @@ class JitTracer(Tracer):
             function, call[0], call[1], [leaf for leaf in self.constant_arguments.values() if type(leaf) is not float]
         )
         after, structure_after = flatten(call)
-        self.objection = dependencies.objection or self.objection
+        self.rejection = dependencies.rejection or self.rejection
         if not dependencies.saw_code:
-            self.object("a debugger or profiler hides which code it runs", here)
+            self.reject("a debugger or profiler hides which code it runs", here)
         for change in guards.changes({}):
             self.stores_state = True
             if change.matters:
                 name, line = change.place
                 remedy = "keep such state in a Tensor and write into that, or change it outside"
-                self.object(f"it changes `{name}`; {remedy}", line)
+                self.reject(f"it changes `{name}`; {remedy}", line)
         if structure_after != structure or any(a is not b for a, b in zip(after, leaves, strict=True)):
-            self.object("it changes a list or dict that it was given; return the new values instead", here)
-        if self.objection:
+            self.reject("it changes a list or dict that it was given; return the new values instead", here)
+        if self.rejection:
             return result, None
 
         recording = self.recording(result)
@@ -101,14 +101,14 @@ class JitTracer(Tracer):
             recording, self.sources, [self.signatures[var] for var in recording.program.inputs], guards.arrays
         )
         if unable := [device for device in runner.devices if type(device).compile is Device.compile]:
-            self.object(f"it uses {unable[0]}, which cannot compile", here)
+            self.reject(f"it uses {unable[0]}, which cannot compile", here)
         elif runner.overlaps(self.sources):
-            self.object("it writes into memory that it also reads through another array; pass a .copy()", here)
+            self.reject("it writes into memory that it also reads through another array; pass a .copy()", here)
         elif any(stride % each.dtype.itemsize for each in runner.signatures for stride in each.strides):
-            self.object("it reads an array whose elements are not aligned; pass a .copy()", here)
+            self.reject("it reads an array whose elements are not aligned; pass a .copy()", here)
         if any(output.flow is Flow.LIVE for output in recording.outputs) and runner.routine.has_custom_rules:
             guards.fixed |= guards.described  # A later backward pass runs the very functions that this call saw.
-        return result, None if self.objection else Entry(runner, leaves, self)
+        return result, None if self.rejection else Entry(runner, leaves, self)
 
     def returns_float(self, returned: Float) -> None:
         self.floats.note_returned(returned)
@@ -131,8 +131,8 @@ def trace_call(
         with JitTracer(leaves, place, views, FloatArguments()) as tracer, Attempt() as attempt:
             result, entry = tracer.make_entry(function, call, leaves)
             if entry is None:
-                assert tracer.objection is not None
-                refuse(tracer.objection)
+                assert tracer.rejection is not None
+                refuse(tracer.rejection)
                 return result, None
             tracer.undo()
             attempt.abandon()

@@ -15,7 +15,7 @@ from tensorlite.core.tape import new_node
 from tensorlite.core.value import Value
 from tensorlite.graph.rewrites import specialize
 from tensorlite.handle.gradients import set_grad
-from tensorlite.handle.memory import Cut, Handle, Step, View, follow, stable, value_of, write
+from tensorlite.handle.memory import Cut, Handle, Step, View, follow, snapshot, value_of, write
 from tensorlite.handle.tensor import linked, wrap, wrap_array
 from tensorlite.primitives.indexing import gather
 from tensorlite.primitives.shapes import detach, subscript
@@ -99,7 +99,7 @@ class Recording:
 
 
 def _with_flow(value: Value, flow: Flow) -> Value:
-    value = stable(value)
+    value = snapshot(value)
     if flow is Flow.LIVE or (flow is Flow.NONE and value.node is None):
         return value
     return detach(value).with_node(new_node(value, value.device, parents=None) if flow is Flow.USED_UP else None)

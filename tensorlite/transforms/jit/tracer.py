@@ -92,18 +92,18 @@ class Tracer(Journal):
     def found_grad(self, owner: Handle) -> None:
         if id(owner) in self._taken:
             if type(owner._grad._memory) is View:
-                self.object("it reads a .grad that is a view of another Tensor")
+                self.reject("it reads a .grad that is a view of another Tensor")
             self.visible.add(id(owner._grad))
             self.take(root_of(owner._grad))
 
     def var_for(self, value: Value) -> Var:
         if value.node is not None and not self.owns(value) and value.node.rank > self.first_rank:
-            self.object("it uses a Tensor that needs a gradient, and reaches that in a way which cannot be followed")
+            self.reject("it uses a Tensor that needs a gradient, and reaches that in a way which cannot be followed")
         return super().var_for(value)
 
     def record(self, *call: Any) -> Any:
         if "raise" in np.geterr().values():
-            self.object("it runs under np.errstate(...='raise'), which compiled code cannot follow")
+            self.reject("it runs under np.errstate(...='raise'), which compiled code cannot follow")
         return super().record(*call)
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any, others: Sequence[Any]) -> Any:
@@ -176,10 +176,10 @@ class Tracer(Journal):
             for leaf in leaves
         ]
         if any(map(is_leaf, made)):
-            self.object("it returns a new leaf that requires a gradient", self.place[1])
+            self.reject("it returns a new leaf that requires a gradient", self.place[1])
         outputs = [Output(_flow(handle), is_scalar(handle), type(handle)) for handle in (*written, *made)]
         if any(map(is_leaf, written)) and any(output.flow is Flow.LIVE for output in outputs):
-            self.object("it updates a leaf, and returns something that needs a gradient; detach() that", self.place[1])
+            self.reject("it updates a leaf, and returns something that needs a gradient; detach() that", self.place[1])
 
         program = prune(self.finish([value_of(handle) for handle in (*written, *made)]))
         used = {x for each in program.instructions for x in each.operands if type(x) is Var}.union(program.outputs)
@@ -215,9 +215,9 @@ class Tracer(Journal):
             if is_leaf(handle) != (node is not None and node.parents == () and node.owner is not None) or (
                 key not in changed and (handle._value.var is not var or handle._value.node is not node)
             ):
-                self.object("it changes the dtype, device or requires_grad of a Tensor from outside", self.place[1])
+                self.reject("it changes the dtype, device or requires_grad of a Tensor from outside", self.place[1])
         if any(entry.backup is not None for root, entry in self.written() if id(root) not in self._taken):
-            self.object("it writes into an ndarray through a Tensor", self.place[1])
+            self.reject("it writes into an ndarray through a Tensor", self.place[1])
 
     def _open(self, thing: Any) -> tuple[Callable[[Any], Any], list[Any]] | None:
         """Take apart a result that the call has made, so that each later call can make its own."""
@@ -236,7 +236,7 @@ class Tracer(Journal):
     def _constant(self, leaf: Any) -> Any:
         self.dependencies.guards.fixed.add(id(leaf))
         if not purity.is_pure(leaf) and not self.dependencies.has(leaf):
-            self.object(
+            self.reject(
                 f"it returns a {type(leaf).__name__}; return Tensors, in tuples, lists, dicts or dataclasses",
                 self.place[1],
             )

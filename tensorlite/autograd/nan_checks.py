@@ -1,0 +1,41 @@
+"""Looking for a NaN in gradients, in a way that a program being recorded can repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd.freeing import has_nan
+from tensorlite.core.modes import current
+from tensorlite.core.value import PRIMITIVES, Value
+from tensorlite.primitives.pointwise import bounded, cast, isnan
+
+
+def can_check_values() -> bool:
+    """Say whether `any_nan` may decide what happens next."""
+    recorder = current().recorder
+    return recorder is None or bool(recorder.can_branch)
+
+
+@np.errstate(all="ignore")
+def any_nan(gradients: Iterable[Value]) -> bool:
+    """Look for a NaN. A program being recorded gets a check that fails if it ever meets one."""
+    recorder = current().recorder
+    if recorder is None:
+        return any(has_nan(g, g.device) for g in gradients)
+    if recorder.maps:
+        gradients = [*map(recorder.outside, gradients)]
+        with recorder.leave():
+            return any_nan(gradients)
+    totals: dict[Any, Any] = {}
+    for g in gradients:
+        total = PRIMITIVES.sum(g, axes=(*range(g.data.ndim),), keepdims=False)
+        totals[g.device] = totals[g.device] + total if g.device in totals else total
+    for device, total in totals.items():
+        number = device.to_host(total.data)
+        if number != number:
+            return True
+        bounded(cast(isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
+    return False

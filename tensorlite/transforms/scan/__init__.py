@@ -1,0 +1,1 @@
+"""`scan`: a loop whose body is recorded and compiled once."""

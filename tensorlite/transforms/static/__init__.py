@@ -1,0 +1,1 @@
+"""Static graphs: `capture`, `placeholder` and the `Graph` block."""

@@ -1,0 +1,1 @@
+"""`vmap`: a function of one example, run on a whole batch at once."""
