@@ -5,7 +5,6 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-import numpy as _np
 from numpy import bool, bool_, complex64, complex128, complexfloating, double, dtype, e, errstate, euler_gamma, finfo
 from numpy import float16, float32, float64, floating, get_printoptions, iinfo, inexact, inf, int8, int16, int32, int64
 from numpy import int_, integer, intp, issubdtype, nan, newaxis, number, pi, printoptions, set_printoptions, single
@@ -15,6 +14,7 @@ from tensorlite.core.device import device, list_devices
 from tensorlite.core.errors import EagerFallbackWarning, TraceError
 from tensorlite.core.modes import no_grad
 from tensorlite.core.scopes import name_scope
+from tensorlite.handle import habits as _habits
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops import fallback as _fallback
 from tensorlite.ops.conversion import *
@@ -31,7 +31,11 @@ from tensorlite.ops.shapes import *
 from tensorlite.ops.tiling import *
 
 if _TYPE_CHECKING:
-    from tensorlite import nn, optim, tpu
+    from ml_dtypes import bfloat16
+    from tensorlite import autograd, data, distributed, exceptions, fft, lib, linalg, nn, optim, polynomial, random
+    from tensorlite import scipy, summary, testing, tpu
+    from tensorlite.nn.precision import autocast
+    from tensorlite.serialization import load, save
     from tensorlite.ops.uncommon import *
     from tensorlite.profiling import profile
     from tensorlite.transforms.static.graph import Graph, capture, placeholder
@@ -73,12 +77,12 @@ _LAZY = {
     **dict.fromkeys(["detect_anomaly", "gradcheck"], "tensorlite.transforms.autodiff.debugging"),
     **dict.fromkeys(["jacobian", "hessian"], "tensorlite.transforms.autodiff.jacobians"),
 }
-_LAYERS = ("compiler", "core", "devices", "graph", "handle", "ops", "primitives", "serialization", "transforms")
+_INTERNAL = {*"compiler core devices graph handle ops primitives profiling serialization transforms".split()}
 
 
 def __dir__() -> list[str]:
     _load_the_rest()
-    return [*{**globals(), **_LAZY}]
+    return [*{*globals(), *_LAZY} - _INTERNAL]
 
 
 def _load_the_rest() -> None:
@@ -89,7 +93,7 @@ def _load_the_rest() -> None:
 
 def __getattr__(name: str) -> _Any:
     if name == "__all__":
-        return [name for name in __dir__() if not name.startswith("_") and name not in _LAYERS]
+        return [name for name in __dir__() if not name.startswith("_")]
     if name in _LAZY:
         module = _import_module(_LAZY[name])
         return globals().setdefault(name, getattr(module, name, module))
@@ -97,8 +101,7 @@ def __getattr__(name: str) -> _Any:
         _load_the_rest()
         if name in globals():
             return globals()[name]
-    hint = f"; np.{name} runs on Tensors that need no gradient" if callable(vars(_np).get(name)) else ""
-    raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{hint}")
+    raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{_habits.hint_for_function(name)}")
 
 
 if "PMI_SIZE" in _os.environ:  # MPICH's mpiexec has started this process.

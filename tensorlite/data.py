@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tensorlite.core.errors import describe
 from tensorlite.core.modes import current
 from tensorlite.distributed.job import digest, job
 from tensorlite.handle.tensor import ArrayLike, Tensor
@@ -21,6 +22,7 @@ from tensorlite.ops.conversion import array, as_tensor
 from tensorlite.ops.joining import stack
 
 __all__ = ["DataLoader", "Dataset", "IterableDataset", "Subset", "TensorDataset", "default_collate", "random_split"]
+__dir__ = __all__.copy
 
 T = TypeVar("T")
 
@@ -62,6 +64,9 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         _note_use()
         return len(self.tensors[0])
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(describe, self.tensors))})"
+
 
 class Subset(Dataset[T]):
     """The examples of `dataset` at `indices`."""
@@ -79,6 +84,13 @@ class Subset(Dataset[T]):
     def __len__(self) -> int:
         _note_use()
         return len(self.indices)
+
+    def __repr__(self) -> str:
+        return f"<{len(self.indices):,} examples of {_brief(self.dataset)}>"
+
+
+def _brief(dataset: Any) -> str:
+    return repr(dataset) if isinstance(dataset, Dataset) else f"<{type(dataset).__name__}>"
 
 
 def random_split(dataset: Any, lengths: Sequence[float], generator: Any = None) -> list[Subset[Any]]:
@@ -198,6 +210,15 @@ class DataLoader(_Holder):
             # Unlike `map`, a generator turns a dataset's stray StopIteration into an error, not an early end.
             return (self._fetch(indices) for indices in groups)
         return _ahead(self._fetch, groups, self.num_workers, self.num_workers * self.prefetch_factor)
+
+    def __repr__(self) -> str:
+        options = [
+            f", {name}={value}"
+            for name in ("shuffle", "drop_last", "num_workers", "shard")
+            if (value := getattr(self, name))
+        ]
+        size = "" if self.batch_sampler is not None else f", batch_size={self.batch_size}"
+        return f"{type(self).__name__}({_brief(self.dataset)}{size}{''.join(options)})"
 
     def _order(self) -> Iterable[Any]:
         if self.sampler is not None:

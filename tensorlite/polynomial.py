@@ -25,6 +25,7 @@ __all__ = [
     "Chebyshev", "Hermite", "HermiteE", "Laguerre", "Legendre", "Polynomial", "chebyshev", "hermite", "hermite_e",
     "laguerre", "legendre", "polynomial", "polyutils", "set_default_printstyle",
 ]  # fmt: skip
+__dir__ = __all__.copy
 
 Recurrence = Callable[[int, Any], tuple[Any, float]]
 """From `k` and `x` to the `a` and `b` with which a basis goes on: `P[k + 1] = a * P[k] - b * P[k - 1]`."""

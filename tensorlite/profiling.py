@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tensorlite.core.errors import missing_extra
 from tensorlite.core.memory_tracker import in_units
 from tensorlite.core.profiler import Event, Profiler
 
@@ -94,6 +95,9 @@ class Profile(Profiler):
         more = [f"... and {len(rows[limit:])} more rows"] if limit is not None and rows[limit:] else []
         return "\n".join(map(str.rstrip, [*lines[:-1], *more, lines[-1], f"peak memory {in_units(self.peak_bytes)}"]))
 
+    def __dir__(self) -> list[str]:
+        return ["events", *vars(Profile)]  # The rest is how devices report to it.
+
     def __repr__(self) -> str:
         return "\n".join([self.table(), *(f"- {line}" for line in self.advice()[:_MOST_ADVICE])])
 
@@ -156,7 +160,7 @@ class Profile(Profiler):
         try:
             from matplotlib.figure import Figure
         except ImportError as error:
-            raise ImportError("a roofline needs Matplotlib: pip install 'tensorlite[viz]'") from error
+            raise missing_extra("a roofline needs Matplotlib", "viz", "matplotlib") from error
         several = len({event.device for event in self.events if event.cost}) > 1
         groups = self._costs(["scope", "operation", "phase"] + ["device"] * several)
         if not groups:

@@ -25,6 +25,7 @@ from tensorlite.ops.random import legacy_generator, note_draw
 
 __all__ = ["MT19937", "PCG64", "PCG64DXSM", "SFC64", "BitGenerator", "Philox", "SeedSequence"]
 __all__ += [name for name in np.random.__all__ if name not in __all__]
+__dir__ = __all__.copy
 
 Draw = Callable[..., Any]
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import is_bfloat16
+from tensorlite.core.errors import missing_extra
 from tensorlite.core.modes import current, no_grad
 from tensorlite.distributed.process import launched_rank
 from tensorlite.distributed.shared_files import is_left_to_rank_0
@@ -20,6 +21,7 @@ from tensorlite.handle.tensor import ArrayLike
 from tensorlite.ops.conversion import array
 
 __all__ = ["SummaryWriter"]
+__dir__ = __all__.copy
 
 
 class SummaryWriter:
@@ -43,7 +45,7 @@ class SummaryWriter:
             from tensorboardX import event_file_writer, summary
             from tensorboardX.proto import event_pb2
         except ImportError as error:
-            raise ImportError('SummaryWriter needs tensorboardX: pip install ".[viz]"') from error
+            raise missing_extra("SummaryWriter needs tensorboardX", "viz", "tensorboardX pillow") from error
         _note_io()
         self._summary, self._events, self._open = summary, event_pb2, event_file_writer.EventsWriter
         self.log_dir = os.fspath(log_dir or Path("runs", time.strftime("%Y-%m-%d_%H-%M-%S") + comment))
@@ -54,6 +56,9 @@ class SummaryWriter:
         self._purge_step = purge_step
         if launched_rank() == 0:
             self._file("")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.log_dir!r})"
 
     def add_scalar(self, tag: str, scalar_value: ArrayLike, global_step: Any = None, walltime: Any = None) -> None:
         """Log one number."""

@@ -18,6 +18,7 @@ _COMPARISONS = [
 ]  # fmt: skip
 
 __all__ = list(np.testing.__all__)
+__dir__ = __all__.copy
 
 
 def _on_values(assertion: Callable[..., Any]) -> Callable[..., Any]:

@@ -18,6 +18,7 @@ from tensorlite.profiling import Profile
 from tensorlite.transforms.static.graph import Graph
 
 __all__ = ["V1", "V2", "V3", "V4", "V5E", "V5P", "V6E", "Chip", "SystolicArray", "device", "estimate", "padded_bytes"]
+__dir__ = __all__.copy
 
 
 def estimate(

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import Any
 
+__all__ = ["grad"]
+__dir__ = __all__.copy
+
 
 def __getattr__(name: str) -> Any:
     """Show `tl.autograd.grad` here, though it takes Tensors and so is defined among the transforms."""

@@ -140,4 +140,5 @@ def array_to_save(operand: Any) -> Any:
 
 
 def _mixed_devices(primitive: Primitive, first: Device, second: Device) -> RuntimeError:
-    return RuntimeError(f"{primitive.name} got Tensors on {first} and on {second}; move one with .to('{first}')")
+    place = second if first == "cpu" else first
+    return RuntimeError(f"{primitive.name} got Tensors on {first} and on {second}; move one with .to('{place}')")

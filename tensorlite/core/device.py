@@ -161,6 +161,16 @@ def device(name: str | Device | None = None) -> Device:
     return _load(name)
 
 
+def device_and_dtype(target: Any, dtype: Any) -> tuple[Device | None, Any]:
+    """Sort out the arguments of a `to` method, of which a dtype alone may come first."""
+    is_device = isinstance(target, Device) or (
+        isinstance(target, str) and target not in np.sctypeDict and target != "bfloat16"
+    )
+    if dtype is None and not is_device:
+        return None, target
+    return None if target is None else device(target), dtype
+
+
 def _kinds() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(importlib.import_module("tensorlite.devices").__path__)]
 

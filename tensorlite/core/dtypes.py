@@ -19,6 +19,8 @@ def checked(dtype: Any) -> DType:
     """Return `dtype` as a NumPy dtype in the machine's byte order, or refuse it by name."""
     if isinstance(dtype, str) and dtype == "bfloat16":
         dtype = bfloat16()
+    elif type(dtype) is int:
+        raise TypeError(f"{dtype} is no dtype; a shape is one tuple, as in zeros((2, 3))")
     result: DType = np.dtype(dtype)
     if result.kind not in "biufc" and not is_bfloat16(result):
         raise TypeError(f"a Tensor holds bool, integer, float or complex values, not dtype {result}")

@@ -35,12 +35,19 @@ def describe(operand: Any) -> str:
 
 def name_operation(error: Exception, name: str, operands: Iterable[Any]) -> None:
     """Make an error say which operation failed, and on what, while keeping its type."""
+    if name == "bounded":  # A check, whose message names the user's operation already.
+        return
     context = f"{name} of {', '.join(map(describe, operands))}"
     if type(error) in _REWORDABLE:
         error.args = (f"{context}: {str(error).removeprefix(name + ': ').strip()}",)
     else:
         # NumPy's own classes build their text from attributes, so only a note would show.
         error.add_note(f"in {context}")
+
+
+def missing_extra(need: str, extra: str, packages: str) -> ImportError:
+    """Return the error for a missing extra. Neither command names tensorlite, which is not on PyPI."""
+    return ImportError(f'{need}: pip install {packages}, or in a clone of tensorlite, pip install ".[{extra}]"')
 
 
 def user_line() -> tuple[str, int]:

@@ -17,3 +17,4 @@ __all__ = [
     "send",
     "size",
 ]
+__dir__ = __all__.copy

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.device import Device
+from tensorlite.core.errors import missing_extra
 
 _SPIN_S = 0.005
 _LONGEST_NAP_S = 0.005
@@ -25,7 +26,7 @@ def mpi() -> Any:
     try:
         from mpi4py import MPI
     except ImportError as error:
-        raise ImportError('tl.distributed needs mpi4py and an MPI: pip install ".[distributed]"') from error
+        raise missing_extra("tl.distributed needs MPI", "distributed", "mpi4py mpich threadpoolctl") from error
     return MPI
 
 

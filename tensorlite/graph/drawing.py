@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorlite.core.device import Device
-from tensorlite.core.errors import describe
+from tensorlite.core.errors import describe, missing_extra
 from tensorlite.core.files import replacing
 from tensorlite.core.program import Instruction, Var
 from tensorlite.graph.listing import printable, scope_of
@@ -49,7 +49,7 @@ def picture(named: NamedProgram, kind: str, depth: int | None = None) -> bytes:
     try:
         import pygraphviz
     except ImportError as error:
-        raise ImportError('drawing a graph needs pygraphviz: pip install ".[viz]"') from error
+        raise missing_extra("drawing a graph needs Graphviz", "viz", '"pygraphviz>=2"') from error
     return pygraphviz.AGraph(string=source).draw(format=kind, prog="dot")
 
 

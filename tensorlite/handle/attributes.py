@@ -26,6 +26,7 @@ class Attributes(Handle):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return (self._value or self._refresh()).data.shape
 
     @shape.setter
@@ -44,10 +45,12 @@ class Attributes(Handle):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype."""
         return (self._value or self._refresh()).data.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return (self._value or self._refresh()).data.ndim
 
     @property
@@ -59,14 +62,17 @@ class Attributes(Handle):
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all the elements."""
         return self.size * self.itemsize
 
     @property
     def device(self) -> Device:
+        """Where the elements live. It compares equal to its name, such as "cpu"."""
         return value_of(self).device
 
     @property

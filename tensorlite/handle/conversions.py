@@ -43,7 +43,11 @@ class Conversions(Attributes):
         return np.asarray(share(self, "converting to an ndarray"), dtype, copy=copy)
 
     def __float__(self) -> float:
-        refuse_dropping(value_of(self), "float(), which the math module calls too,", "call .item() to leave the tape")
+        refuse_dropping(
+            value_of(self),
+            "float(), which math and Matplotlib call too,",
+            "call .item() or .detach() to leave the tape",
+        )
         return float(peek(value_of(self), "float()"))
 
     def __complex__(self) -> complex:

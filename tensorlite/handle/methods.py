@@ -35,6 +35,7 @@ class Methods(Attributes):
 
     @property
     def real(self) -> Tensor:
+        """A view of the real parts."""
         return FUNCTIONS[np.real](self)
 
     @real.setter
@@ -43,6 +44,7 @@ class Methods(Attributes):
 
     @property
     def imag(self) -> Tensor:
+        """A view of the imaginary parts, or zeros."""
         return FUNCTIONS[np.imag](self)
 
     @imag.setter

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core import dtypes
-from tensorlite.core.device import Device
+from tensorlite.core.device import Device, device_and_dtype
 from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.fast_apply import apply_binary, apply_unary
@@ -22,6 +22,7 @@ from tensorlite.handle import fast_path, gradients, indexing
 from tensorlite.handle.conversions import Conversions
 from tensorlite.handle.dispatch import FUNCTIONS, call
 from tensorlite.handle.flat import Flat
+from tensorlite.handle.habits import TENSOR_METHODS, lacking
 from tensorlite.handle.host_access import peek
 from tensorlite.handle.inplace import write_result
 from tensorlite.handle.memory import Cut, Handle, Root, Step, View, follow, is_leaf, is_scalar, link, root_of, value_of
@@ -89,6 +90,7 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator, Operator]:
     return plain, reflected, in_place
 
 
+@lacking(TENSOR_METHODS)
 class Tensor(Methods, Conversions):
     """An n-dimensional array that behaves like NumPy's, and records what its gradients need.
 
@@ -111,6 +113,7 @@ class Tensor(Methods, Conversions):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether this is a leaf that collects a gradient, or was computed from one."""
         return value_of(self).node is not None
 
     @requires_grad.setter
@@ -205,14 +208,16 @@ class Tensor(Methods, Conversions):
         result = FUNCTIONS[np.array](self, dtype, copy=copy or None, order=order)
         return wrap(result._value) if is_scalar(self) else result
 
-    def to(self, target: Any) -> Tensor:
-        """Return this on a device or in a dtype: itself if it is so already, else a differentiable copy."""
-        if isinstance(target, Device) or (isinstance(target, str) and target not in (*np.sctypeDict, "bfloat16")):
-            device = find_device(target)
-            if device is self.device:
-                return self
-            return (wrap if is_scalar(self) else wrap_array)(shapes.transfer(value_of(self), device=device))
-        return self.astype(target, copy=False)
+    def to(self, device: Any = None, dtype: Any = None, non_blocking: bool = False) -> Tensor:
+        """Return this on a device, in a dtype or both: itself if it is so already, else a differentiable copy.
+
+        A dtype alone may come first. `non_blocking` changes nothing.
+        """
+        device, dtype = device_and_dtype(device, dtype)
+        cast = self if dtype is None else self.astype(dtype, copy=False)
+        if device is None or device is self.device:
+            return cast
+        return (wrap if is_scalar(self) else wrap_array)(shapes.transfer(value_of(cast), device=device))
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
         """Return this on a device, as `to` does."""

@@ -21,6 +21,7 @@ from tensorlite.ops.shapes import (
 from tensorlite.primitives.sliding_windows import windows
 
 __all__ = ["as_strided", "sliding_window_view"]
+__dir__ = __all__.copy
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)

@@ -68,3 +68,4 @@ __all__ = [
     "Softplus", "Softsign", "Tanh", "TransformerEncoder", "TransformerEncoderLayer", "Unflatten", "Upsample",
     "functional", "init", "utils",
 ]  # fmt: skip
+__dir__ = __all__.copy

@@ -23,13 +23,15 @@ class _Container(Module):
     def _checked(self, module: Any) -> Module:
         if not isinstance(module, Module):
             hint = "; unpack a list with *" if isinstance(module, list | tuple) else ""
+            if isinstance(module, type):
+                hint = f"; write {module.__name__}() to make one"
             raise TypeError(f"{type(self).__name__} takes Modules, not {type(module).__name__}{hint}")
         return module
 
     def __getattr__(self, name: str) -> Any:
         if name != "_modules" and name in self._modules:
             return self._modules[name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return object.__getattribute__(self, name)  # To raise its own error.
 
     def __setattr__(self, name: str, member: Any) -> None:
         if isinstance(member, Module) or name in getattr(self, "_modules", ()):

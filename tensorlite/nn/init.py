@@ -10,6 +10,12 @@ from tensorlite.core.modes import no_grad
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.random import generator
 
+__all__ = [
+    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
+    "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
+__dir__ = __all__.copy
+
 _UNIT_GAIN = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "sigmoid")
 
 

@@ -42,6 +42,9 @@ def settings(kind: type[L]) -> type[L]:
 
     @functools.wraps(assign)
     def construct(self: L, *args: Any, **kwargs: Any) -> None:
+        if args and _is_input(args[0]) and (len(args) > 1 or "weight" not in inspect.signature(assign).parameters):
+            title = type(self).__name__
+            raise TypeError(f"{title}() takes settings; make the layer and then call it, as in {title}()(x)")
         for name in kwargs:
             if (spelling := name.replace("dim", "axis")) != name and spelling in kind.__annotations__:
                 raise TypeError(f"{kind.__name__}() follows NumPy: write {spelling}= for {name}=")
@@ -49,6 +52,10 @@ def settings(kind: type[L]) -> type[L]:
 
     kind.__init__ = construct  # type: ignore[method-assign, assignment]
     return kind
+
+
+def _is_input(argument: Any) -> bool:
+    return isinstance(argument, Tensor | np.ndarray) and argument.ndim > 0 and argument.dtype.kind == "f"
 
 
 def new_tensor(shape: Shape, fill: float, device: Any, dtype: Any) -> Tensor:

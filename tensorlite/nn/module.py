@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorlite.core.device import Device
+from tensorlite.core.device import device_and_dtype
 from tensorlite.core.dtypes import checked, is_inexact
 from tensorlite.core.modes import current, no_grad
 from tensorlite.core.scopes import module_scope
+from tensorlite.handle.habits import MODULE_METHODS, lacking
 from tensorlite.handle.memory import is_scalar, replace, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.nn.state import IncompatibleKeys, load_state
@@ -52,6 +53,7 @@ class Hook:
         self.remove()
 
 
+@lacking(MODULE_METHODS)
 class Module:
     """The base of layers and models. A subclass sets Parameters and Modules as attributes, and defines `forward`.
 
@@ -260,8 +262,7 @@ class Module:
 
         A dtype alone may come first. The parameters stay the same objects, so ties and optimizers still hold.
         """
-        if dtype is None and not (device is None or _names_device(device)):
-            device, dtype = None, device
+        device, dtype = device_and_dtype(device, dtype)
         if dtype is not None and not is_inexact(dtype := checked(dtype)):
             raise TypeError(f"a Module can be cast to a float or complex dtype, not to {dtype}")
 
@@ -326,7 +327,3 @@ def _distinct(entries: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         if id(member) not in seen:
             seen.add(id(member))
             yield name, member
-
-
-def _names_device(target: Any) -> bool:
-    return isinstance(target, Device) or (isinstance(target, str) and target not in (*np.sctypeDict, "bfloat16"))

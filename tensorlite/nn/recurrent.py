@@ -121,6 +121,8 @@ class _Stack(_Recurrent):
         swapped = self.batch_first and x.ndim == 3
         if x.ndim not in (2, 3) or same(x.shape[swapped], 0):
             raise ValueError(f"{type(self).__name__} takes one or more steps of features, not shape {x.shape}")
+        if not same(x.shape[-1], self.input_size):
+            raise ValueError(f"{type(self).__name__} with input_size={self.input_size} cannot take shape {x.shape}")
         x = x.swapaxes(0, 1) if swapped else x
         starts = self._start(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1], self.hidden_size), weight)
         ends: list[State] = []

@@ -16,6 +16,9 @@ from tensorlite.ops.creation import zeros
 from tensorlite.ops.elementwise import isfinite, minimum
 from tensorlite.ops.joining import concatenate
 
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+__dir__ = __all__.copy
+
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     listed = [parameters] if isinstance(parameters, Tensor) else parameters

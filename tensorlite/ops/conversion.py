@@ -82,7 +82,10 @@ def array(
     like: Any = None,
     device: Any = None,
 ) -> Tensor:
-    """Return a Tensor of these values: a copy, unless `copy` says otherwise. Gradients flow through it."""
+    """Return a Tensor of these values: a copy, unless `copy` says otherwise. Gradients flow through it.
+
+    To make a leaf, use `tensor(data, requires_grad=True)`.
+    """
     if type(copy) is str:
         raise ValueError(f"copy is True, False or None, not {copy!r}")
     dtype = None if dtype is None else dtypes.checked(dtype)

@@ -13,6 +13,7 @@ from tensorlite.ops.arguments import as_inexact
 from tensorlite.ops.conversion import as_tensor, as_tensors
 
 __all__ = ["arccos", "arcsin", "arctanh", "log", "log2", "log10", "logn", "power", "sqrt"]
+__dir__ = __all__.copy
 
 
 def _negative(x: Tensor) -> Tensor:

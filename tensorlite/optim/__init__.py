@@ -6,3 +6,4 @@ from tensorlite.optim.optimizer import Optimizer
 from tensorlite.optim.rules import SGD, Adagrad, Adam, AdamW, RMSprop
 
 __all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__dir__ = __all__.copy

@@ -39,7 +39,7 @@ class Optimizer:
     """
 
     def __init__(self, params: Iterable[Tensor] | Iterable[Settings], defaults: dict[str, Any]) -> None:
-        if isinstance(params, Tensor):
+        if isinstance(params, Tensor) or callable(params):
             raise TypeError("an optimizer takes an iterable of Tensors, such as [w] or model.parameters()")
         given = _in_order(params)
         if not given:
@@ -83,6 +83,8 @@ class Optimizer:
 
     def check_settings(self, group: Settings) -> None:
         """Raise a ValueError if a new group's settings make no sense."""
+        if isinstance(rate := group.get("lr"), str):  # Which is what YAML makes of 1e-3.
+            raise TypeError(f"lr must be a number, not the string {rate!r}")
         for name in self.defaults:
             if isinstance(group[name], int | float) and not group[name] >= 0:
                 raise ValueError(f"{name} must not be negative, but is {group[name]}")

@@ -10,6 +10,7 @@ from tensorlite.scipy import special as special  # So that SciPy's own ufuncs fi
 from tensorlite.scipy.forwarding import forward_to_scipy, stand_in
 
 _OURS = {module.name for module in pkgutil.iter_modules(__path__)}
+__dir__ = submodules.copy
 
 
 globals().update({name: stand_in(f"{__name__}.{name}") for name in submodules if name not in _OURS})

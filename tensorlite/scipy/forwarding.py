@@ -61,8 +61,13 @@ def forward_to_scipy(module: str) -> Callable[[str], Any]:
     return find
 
 
+def names_in_scipy(module: str) -> Callable[[], list[str]]:
+    """Return the `__dir__` for our module of this name, which has all the names of SciPy's namesake."""
+    return lambda: list(importlib.import_module(module.removeprefix("tensorlite.")).__all__)
+
+
 def stand_in(name: str) -> ModuleType:
     """Make a subpackage that only forwards, and that an import statement can find."""
     module = sys.modules[name] = ModuleType(name, f"`{name.removeprefix('tensorlite.')}`, without gradients.")
-    vars(module)["__getattr__"] = forward_to_scipy(name)
+    vars(module).update(__getattr__=forward_to_scipy(name), __dir__=names_in_scipy(name))
     return module

@@ -26,13 +26,14 @@ from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.conversion import asarray, tensor
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import atleast_1d
-from tensorlite.scipy.forwarding import forward_to_scipy
+from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
 from tensorlite.transforms.autodiff.grad import jvp
 from tensorlite.transforms.opaque import Opaque
 from tensorlite.transforms.routine import Routine
 from tensorlite.transforms.scan.api import Body, record_body, scan, stand_in
 
 __getattr__ = forward_to_scipy(__name__)
+__dir__ = names_in_scipy(__name__)
 
 _METHOD = scipy.integrate.RK45
 _MOST_STEPS = 200_000

@@ -22,9 +22,10 @@ from tensorlite.ops.results import run
 from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, broadcast_to
 from tensorlite.primitives.linalg import factorizations, functions, solves
-from tensorlite.scipy.forwarding import forward_to_scipy
+from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
 
 __getattr__ = forward_to_scipy(__name__)
+__dir__ = names_in_scipy(__name__)
 
 _ALIASES = {
     None: "gen",

@@ -18,9 +18,10 @@ from tensorlite.ops.conversion import copy
 from tensorlite.ops.creation import full_like
 from tensorlite.ops.elementwise import rint
 from tensorlite.ops.shapes import flip
-from tensorlite.scipy.forwarding import forward_to_scipy
+from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
 
 __getattr__ = forward_to_scipy(__name__)
+__dir__ = names_in_scipy(__name__)
 
 _MOST_DIRECT_TAPS = 32
 _MOST_DIRECT_TAPS_IN_A_ROW = 512

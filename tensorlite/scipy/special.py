@@ -27,9 +27,10 @@ from tensorlite.ops.shapes import broadcast_arrays, squeeze
 from tensorlite.primitives import pointwise
 from tensorlite.primitives.special import SPECIAL, in_scipy
 from tensorlite.primitives.special import polygamma as of_order
-from tensorlite.scipy.forwarding import forward_to_scipy
+from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
 
 __getattr__ = forward_to_scipy(__name__)
+__dir__ = names_in_scipy(__name__)
 
 
 def _ufunc(name: str, compute: Callable[..., Value] | None = None) -> Callable[..., Tensor]:

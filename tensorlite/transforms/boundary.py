@@ -107,4 +107,7 @@ def name_of(function: Any) -> str:
 
 def named_after(function: Any) -> Any:
     """Return a decorator that passes on a function's name and signature, but not an object's attributes."""
+    if not callable(function):
+        hint = "; tl.autograd.grad takes Tensors" if isinstance(function, Tensor) else ""
+        raise TypeError(f"a transform takes a function, not {type(function).__name__}{hint}")
     return functools.wraps(function, updated=())

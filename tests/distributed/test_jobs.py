@@ -81,7 +81,7 @@ def test_a_missing_extra_gives_the_install_command():
     status, output = launch(
         None, "-c", "import sys, tensorlite as tl; sys.modules['mpi4py'] = None; tl.distributed.rank()"
     )
-    assert status != 0 and 'ImportError: tl.distributed needs mpi4py and an MPI: pip install ".[distributed]"' in output
+    assert status != 0 and "ImportError: tl.distributed needs MPI: pip install mpi4py mpich" in output
 
 
 def test_the_example_learns_the_digits(tmp_path):

@@ -12,7 +12,7 @@ from functools import cache
 
 from tensorlite.core.device import Device
 
-_INSTALL = "pip install 'tensorlite[cuda13]', or 'tensorlite[cuda12]' if nvidia-smi shows CUDA 12"
+_INSTALL = 'in a clone of tensorlite, pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
 
 
 def _count() -> int:
@@ -35,7 +35,7 @@ def _count() -> int:
     except RuntimeError as error:
         raise RuntimeError(
             f"CUDA finds no GPU that it can use ({error}): check nvidia-smi and CUDA_VISIBLE_DEVICES, "
-            "and update the driver or install 'tensorlite[cuda12]' if it is too old"
+            "and update the driver or install the cuda12 extra if it is too old"
         ) from error
 
 

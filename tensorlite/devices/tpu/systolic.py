@@ -89,6 +89,12 @@ class SystolicArray:
         self._next: _Tile | None = None
         self._owed = self._pause = 0
 
+    def __repr__(self) -> str:
+        state = "done after" if self.done else "at"
+        return (
+            f"<SystolicArray of {self.chip.rows} x {self.chip.cols} in {self.precision}, {state} cycle {self.cycles}>"
+        )
+
     def _cut(self, pairs: list[tuple[Any, Any]]) -> Iterator[_Tile]:
         """Yield the tiles, padded with zeros, in the order in which they run."""
         rows, cols = self.chip.rows, self.chip.cols

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlite.core.errors import missing_extra
+
 _TITLES = {"ws": "weights stay, inputs move right", "is": "inputs stay, weights move right"}
 _MOST_LABELLED = 8  # Cells along a side. Beyond that, a picture has colours alone.
 
@@ -68,7 +70,7 @@ def animation(frames: Sequence[Frame]) -> Any:
         from matplotlib.animation import FuncAnimation
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise ImportError("an animation needs Matplotlib: pip install 'tensorlite[viz]'") from error
+        raise missing_extra("an animation needs Matplotlib", "viz", "matplotlib") from error
 
     class Playable(FuncAnimation):
         def _repr_html_(self) -> str:

@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from tensorlite.core.dtypes import DType
-from tensorlite.core.errors import TraceError
+from tensorlite.core.errors import TraceError, missing_extra
 from tensorlite.core.files import replacing
 from tensorlite.core.modes import using
 from tensorlite.core.program import Var
@@ -27,7 +27,7 @@ try:
     import onnx
     import onnxruntime
 except ImportError as error:
-    raise ImportError('exporting a graph needs onnx and onnxruntime: pip install ".[onnx]"') from error
+    raise missing_extra("exporting a graph needs ONNX", "onnx", "onnx onnxruntime") from error
 
 IR_VERSION, OPSET = 10, 21  # What onnx would choose is newer than onnxruntime can load.
 MOST_BYTES = 2**31 - 2**26

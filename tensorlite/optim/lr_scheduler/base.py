@@ -36,6 +36,10 @@ class LRScheduler:
         self.last_epoch += 1
         self._set_rates(self.get_lr())
 
+    def __repr__(self) -> str:
+        rates = ", ".join(f"{rate:.4g}" for rate in self.get_last_lr())
+        return f"<{type(self).__name__} with lr {rates}>"
+
     def _set_rates(self, rates: Sequence[float]) -> None:
         # A group that was added after the scheduler has no rate here, and keeps its own.
         for group, rate in zip(self.optimizer.param_groups, rates, strict=False):

@@ -44,6 +44,9 @@ class Distribution:
             raise AttributeError(name)
         return forwarded(getattr(self.in_scipy(), name), f"scipy.stats.{self.name}.{name}")
 
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(self.in_scipy()) if not name.startswith("_")]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return resolve_name, (f"tensorlite.scipy.stats:{self.name}",)
 
@@ -59,6 +62,10 @@ class Frozen:
 
     def _reachable(self) -> list[Any]:
         return [self.args, self.kwds]
+
+    def __repr__(self) -> str:
+        parameters = [*map(repr, self.args), *(f"{name}={value!r}" for name, value in self.kwds.items())]
+        return f"{self.dist!r}({', '.join(parameters)})"
 
     def _ours(self, method: Formula, x: ArrayLike) -> Tensor:
         return method(x, *self.args, **self.kwds)

@@ -83,6 +83,9 @@ class custom_vjp:
         self.fwd: Any = None
         self.bwd: Any = None
 
+    def __repr__(self) -> str:
+        return f"<custom_vjp of {name_of(self.fun)}>"
+
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """`fwd(*args)` returns the result and residuals; `bwd(residuals, g)` a tuple with a gradient per argument."""
         self.fwd, self.bwd = fwd, bwd

@@ -27,7 +27,7 @@ def cupy_with(count):
 @pytest.mark.parametrize(
     ("cupy", "library", "kind", "fix"),
     [
-        (None, str, ImportError, r"pip install 'tensorlite\[cuda13\]'"),
+        (None, str, ImportError, r'pip install "\.\[cuda13\]"'),
         (cupy_with(refuse(AssertionError)), refuse(OSError), RuntimeError, "needs NVIDIA's driver"),
         (cupy_with(refuse(RuntimeError)), str, RuntimeError, r"\(not here\).*CUDA_VISIBLE_DEVICES"),
     ],
