@@ -14,7 +14,7 @@ from tensorlite.core.device import device, list_devices
 from tensorlite.core.errors import EagerFallbackWarning, TraceError
 from tensorlite.core.modes import no_grad
 from tensorlite.core.scopes import name_scope
-from tensorlite.handle import habits as _habits
+from tensorlite.handle import torch_hints as _torch_hints
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops import fallback as _fallback
 from tensorlite.ops.conversion import *
@@ -101,7 +101,7 @@ def __getattr__(name: str) -> _Any:
         _load_the_rest()
         if name in globals():
             return globals()[name]
-    raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{_habits.hint_for_function(name)}")
+    raise AttributeError(f"module 'tensorlite' has no attribute {name!r}{_torch_hints.hint_for_function(name)}")
 
 
 if "PMI_SIZE" in _os.environ:  # MPICH's mpiexec has started this process.

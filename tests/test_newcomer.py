@@ -9,7 +9,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
-from tensorlite.handle import habits
+from tensorlite.handle import torch_hints
 
 NAMESPACES = """nn nn.functional nn.init nn.utils optim optim.lr_scheduler data summary autograd tpu distributed linalg
 fft random polynomial emath lib.stride_tricks""".split()
@@ -45,7 +45,7 @@ def test_a_tensor_offers_numpys_attributes_and_those_for_gradients():
     extra = "backward detach grad numpy register_hook requires_grad requires_grad_ retain_grad to"
     assert public(tl.ones(2)) - public(np.ones(2)) == set(extra.split())
     assert all(inspect.getdoc(getattr(tl.Tensor, name)) for name in public(tl.ones(2)))
-    assert not any(hasattr(tl.ones(2), name) or hasattr(tl.Tensor, name) for name in habits.TENSOR_METHODS)
+    assert not any(hasattr(tl.ones(2), name) or hasattr(tl.Tensor, name) for name in torch_hints.TENSOR_METHODS)
 
 
 def test_a_module_may_use_a_name_that_is_otherwise_explained():

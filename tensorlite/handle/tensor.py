@@ -22,13 +22,13 @@ from tensorlite.handle import fast_path, gradients, indexing
 from tensorlite.handle.conversions import Conversions
 from tensorlite.handle.dispatch import FUNCTIONS, call
 from tensorlite.handle.flat import Flat
-from tensorlite.handle.habits import TENSOR_METHODS, lacking
 from tensorlite.handle.host_access import peek
 from tensorlite.handle.inplace import write_result
 from tensorlite.handle.memory import Cut, Handle, Root, Step, View, follow, is_leaf, is_scalar, link, root_of, value_of
 from tensorlite.handle.methods import ArrayLike, Axis, Methods
 from tensorlite.handle.operands import as_value, leading, operand
 from tensorlite.handle.shuffling import save_swapped_row
+from tensorlite.handle.torch_hints import TENSOR_METHODS, lacking
 from tensorlite.primitives import pointwise as P
 from tensorlite.primitives import shapes
 from tensorlite.primitives.indexing import gather

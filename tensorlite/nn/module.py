@@ -12,9 +12,9 @@ from tensorlite.core.device import device_and_dtype
 from tensorlite.core.dtypes import checked, is_inexact
 from tensorlite.core.modes import current, no_grad
 from tensorlite.core.scopes import module_scope
-from tensorlite.handle.habits import MODULE_METHODS, lacking
 from tensorlite.handle.memory import is_scalar, replace, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
+from tensorlite.handle.torch_hints import MODULE_METHODS, lacking
 from tensorlite.nn.state import IncompatibleKeys, load_state
 from tensorlite.ops import conversion, creation
 
