@@ -14,7 +14,7 @@ from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import broadcast_shapes, shape_of
 from tensorlite.core.tape import unchanged
-from tensorlite.core.value import Spec
+from tensorlite.core.value import PRIMITIVES, Spec
 from tensorlite.primitives.shapes import with_rank
 
 Loop = Callable[..., tuple[DType, ...]]
@@ -28,7 +28,9 @@ UFUNCS: dict[np.ufunc, Primitive] = {}
 DISCRETE = "its result is boolean or integer"
 
 
-def pointwise(name: str, operands: str, loop: Loop, vjp: Sequence[Rule | None] | str, **options: Any) -> Primitive:
+def pointwise(
+    name: str, operands: str, loop: Loop, vjp: Sequence[Rule | None] | Rule | str, **options: Any
+) -> Primitive:
     """Define a pointwise primitive. Each rule multiplies `g` by one partial derivative."""
 
     def infer(*specs: Any, **params: Any) -> Spec:
@@ -60,37 +62,75 @@ def ufunc(function: np.ufunc, *rules: Any, **options: Any) -> Primitive:
     return UFUNCS[function]
 
 
-def _flat(xp: Any, g: Any) -> Any:
+def zero_slope(xp: Any, g: Any) -> Any:
     """The slope of a step function: exactly 0, whatever `g` holds."""
     return xp.where(False, g, 0)
 
 
-def _is_complex(x: Any) -> bool:
+def is_complex(x: Any) -> bool:
     return type(x) is complex or (type(x) not in NUMBERS and x.dtype.kind == "c")
 
+
+# Kinks. The slope of `abs` or of a norm is taken as 0 at 0, so the chain rule would give `abs(x) ** 2` a second
+# derivative of 0 there. These two primitives make it NaN instead.
+
+
+def with_kinks(xp: Any, share: Any, x: Any, size: Any) -> Any:
+    """Mark `share`, the cotangent of `x`, as having no derivative where `size` is 0. Raw arrays need no mark."""
+    return xp.mark_kinks(share, x, xp.equal(size, 0), is_tangent=False) if xp is PRIMITIVES else share
+
+
+def _mark_kinks_vjp(xp: Any, g: Any, x: Any, condition: Any, *, wanted: Sequence[bool], is_tangent: bool) -> list[Any]:
+    if is_tangent:
+        return [g, xp.where(condition, g * math.nan, 0), None]
+    if not wanted[0]:  # The share is constant, as that of an L1 loss is, so it is flat on both sides of the kink.
+        return [None, zero_slope(xp, g), None]
+    # In forward mode `g` is a tangent, and the result of that may be differentiated by `x` in its turn.
+    tangent = xp.mark_kinks(g, x, condition & xp.not_equal(g, 0), is_tangent=True) if xp is PRIMITIVES else g
+    return [tangent, xp.nan_at_kinks(g, condition), None]
+
+
+mark_kinks = pointwise(
+    "mark_kinks",
+    "share x condition",
+    lambda share, x, condition, is_tangent: (share.dtype, x.dtype, condition.dtype, share.dtype),
+    _mark_kinks_vjp,
+    decompose=lambda xp, share, x, condition, is_tangent: xp.where(condition, share, share),
+)
+"""Returns `share`, broadcast with `condition`. Its derivative by `x` is NaN where `condition` holds, and else 0."""
+
+nan_at_kinks = pointwise(
+    "nan_at_kinks",
+    "x condition",
+    lambda x, condition: (x.dtype, condition.dtype, x.dtype),
+    [lambda xp, g, condition: xp.nan_at_kinks(g, condition), None],
+    decompose=lambda xp, x, condition: xp.where(condition & xp.not_equal(x, 0), x * math.nan, 0),
+)
+"""Multiplies `x` by a slope that is undefined where `condition` holds, and else 0. A direction of 0 still gives 0."""
 
 # Arithmetic
 
 
-def _power_base(xp: Any, g: Any, x: Any, y: Any) -> Any:
+def power_base_vjp(xp: Any, g: Any, x: Any, y: Any) -> Any:
     if type(y) in (bool, int, float, complex):
-        return _flat(xp, g) if y == 0 else g if y == 1 else g * (y * (x if y == 2 else xp.power(x, y - 1)))
+        return zero_slope(xp, g) if y == 0 else g if y == 1 else g * (y * (x if y == 2 else xp.power(x, y - 1)))
     # x**0 is flat at 0 too, where y * x**(y - 1) would be 0 * inf.
     y = xp.cast(y, dtype=g.dtype)
     return g * (y * xp.power(xp.where(xp.equal(x, 0) & xp.equal(y, 0), 1, x), y - 1))
 
 
-def _power_exponent(xp: Any, g: Any, x: Any, out: Any) -> Any:
+def power_exponent_vjp(xp: Any, g: Any, x: Any, out: Any) -> Any:
     return g * (out * xp.log(xp.cast(xp.where(xp.equal(x, 0), 1, x), dtype=out.dtype)))
 
 
-def _absolute(xp: Any, g: Any, x: Any) -> Any:
-    return g * (xp.conjugate(xp.sign(x)) if _is_complex(x) else xp.sign(x))
+def absolute_vjp(xp: Any, g: Any, x: Any) -> Any:
+    slope = xp.conjugate(xp.sign(x)) if is_complex(x) else xp.sign(xp.detach(x) if xp is PRIMITIVES else x)
+    return with_kinks(xp, g * slope, x, x)
 
 
-def _sign(xp: Any, g: Any, x: Any, out: Any) -> Any:
-    if not _is_complex(x):
-        return _flat(xp, g)
+def _sign_vjp(xp: Any, g: Any, x: Any, out: Any) -> Any:
+    if not is_complex(x):
+        return zero_slope(xp, g)
     radius = xp.absolute(x)
     return xp.imag(g * out) * 1j * xp.conjugate(out) / xp.where(xp.equal(radius, 0), 1, radius)
 
@@ -99,9 +139,9 @@ add = ufunc(np.add, unchanged, unchanged)
 subtract = ufunc(np.subtract, unchanged, lambda xp, g: -g)
 multiply = ufunc(np.multiply, lambda xp, g, y: g * y, lambda xp, g, x: g * x)
 divide = ufunc(np.divide, lambda xp, g, y: g / y, lambda xp, g, y, out: -g * out / y)
-floor_divide = ufunc(np.floor_divide, _flat, _flat)
+floor_divide = ufunc(np.floor_divide, zero_slope, zero_slope)
 remainder = ufunc(np.remainder, unchanged, lambda xp, g, x, y: -g * xp.floor_divide(x, y))
-power = ufunc(np.power, _power_base, _power_exponent)
+power = ufunc(np.power, power_base_vjp, power_exponent_vjp)
 negative = ufunc(np.negative, lambda xp, g: -g)
 positive = ufunc(np.positive, unchanged)
 conjugate = ufunc(np.conjugate, lambda xp, g: xp.conjugate(g))
@@ -109,14 +149,14 @@ reciprocal = ufunc(np.reciprocal, lambda xp, g, out: -g * out * out)
 square = ufunc(np.square, lambda xp, g, x: g * (x + x))
 sqrt = ufunc(np.sqrt, lambda xp, g, out: g / (out + out))
 cbrt = ufunc(np.cbrt, lambda xp, g, out: g / out / out / 3)
-absolute = ufunc(np.absolute, _absolute)
-sign = ufunc(np.sign, _sign)
-floor, ceil, trunc, rint = (ufunc(function, _flat) for function in (np.floor, np.ceil, np.trunc, np.rint))
+absolute = ufunc(np.absolute, absolute_vjp)
+sign = ufunc(np.sign, _sign_vjp)
+floor, ceil, trunc, rint = (ufunc(function, zero_slope) for function in (np.floor, np.ceil, np.trunc, np.rint))
 
 # Exponentials and logarithms
 
 
-def _share(xp: Any, g: Any, x: Any, y: Any) -> Any:
+def logaddexp_vjp(xp: Any, g: Any, x: Any, y: Any) -> Any:
     """Return `g * exp(x) / (exp(x) + exp(y))`, which is half of `g` where both are the same infinity."""
     both_infinite = xp.equal(x, y) & xp.isinf(x)
     return g * xp.exp(-xp.logaddexp(0, xp.where(both_infinite, 0, y - x)))
@@ -129,7 +169,7 @@ log = ufunc(np.log, lambda xp, g, x: g / x)
 log2 = ufunc(np.log2, lambda xp, g, x: g / (x * math.log(2)))
 log10 = ufunc(np.log10, lambda xp, g, x: g / (x * math.log(10)))
 log1p = ufunc(np.log1p, lambda xp, g, x: g / (1 + x))
-logaddexp = ufunc(np.logaddexp, _share, lambda xp, g, x, y: _share(xp, g, y, x))
+logaddexp = ufunc(np.logaddexp, logaddexp_vjp, lambda xp, g, x, y: logaddexp_vjp(xp, g, y, x))
 
 
 def _sigmoid(xp: Any, x: Any) -> Any:
@@ -149,12 +189,12 @@ def _over_square_radius(xp: Any, top: Any, x: Any, y: Any) -> Any:
     return top / radius / radius
 
 
-def _arcsinh(xp: Any, g: Any, x: Any) -> Any:
-    return g / (xp.sqrt(1 + x * x) if _is_complex(x) else xp.hypot(x, 1))
+def _arcsinh_vjp(xp: Any, g: Any, x: Any) -> Any:
+    return g / (xp.sqrt(1 + x * x) if is_complex(x) else xp.hypot(x, 1))
 
 
-def _direction(xp: Any, g: Any, leg: Any, out: Any) -> Any:
-    return g * (leg / xp.where(xp.equal(out, 0), 1, out))
+def _hypot_vjp(xp: Any, g: Any, leg: Any, out: Any) -> Any:
+    return with_kinks(xp, g * (leg / xp.where(xp.equal(out, 0), 1, out)), leg, out)
 
 
 sin = ufunc(np.sin, lambda xp, g, x: g * xp.cos(x))
@@ -169,22 +209,28 @@ arctan2 = ufunc(
     lambda xp, g, x, y: -g * _over_square_radius(xp, x, x, y),
 )
 hypot = ufunc(
-    np.hypot, lambda xp, g, x, out: _direction(xp, g, x, out), lambda xp, g, y, out: _direction(xp, g, y, out)
+    np.hypot, lambda xp, g, x, out: _hypot_vjp(xp, g, x, out), lambda xp, g, y, out: _hypot_vjp(xp, g, y, out)
 )
 sinh = ufunc(np.sinh, lambda xp, g, x: g * xp.cosh(x))
 cosh = ufunc(np.cosh, lambda xp, g, x: g * xp.sinh(x))
 tanh = ufunc(np.tanh, lambda xp, g, out: g * (1.0 - out * out))
-arcsinh = ufunc(np.arcsinh, _arcsinh)
+arcsinh = ufunc(np.arcsinh, _arcsinh_vjp)
 arccosh = ufunc(np.arccosh, lambda xp, g, x: g / (xp.sqrt(x - 1) * xp.sqrt(x + 1)))
 arctanh = ufunc(np.arctanh, lambda xp, g, x: g / ((1 - x) * (1 + x)))
 
 # Selections
 
 
-def _winner(xp: Any, g: Any, mine: Any, other: Any, out: Any) -> Any:
+def _extremum_vjp(xp: Any, g: Any, mine: Any, other: Any, out: Any) -> Any:
     """Return all of `g` where `mine` was chosen, half of it in a tie, and exactly 0 elsewhere."""
     chosen = xp.equal(mine, out) | xp.isnan(mine)
     return xp.where(chosen, xp.where(xp.equal(mine, other), 0.5 * g, g), 0)
+
+
+def _clip_vjp(xp: Any, g: Any, mine: Any, other: Any, high: Any, out: Any) -> Any:
+    """Return the cotangent of `mine` in `minimum(maximum(mine, other), high)`."""
+    raised = xp.maximum(mine, other)
+    return _extremum_vjp(xp, _extremum_vjp(xp, g, raised, high, out), mine, other, raised)
 
 
 def _nonzero(xp: Any, x: Any) -> Any:
@@ -195,7 +241,10 @@ def _where_loop(condition: Any, x: Any, y: Any) -> tuple[DType, ...]:
     return (np.dtype(bool), *(result_type(x, y),) * 3)
 
 
-_EXTREMUM = lambda xp, g, x, y, out: _winner(xp, g, x, y, out), lambda xp, g, x, y, out: _winner(xp, g, y, x, out)
+_EXTREMUM = (
+    lambda xp, g, x, y, out: _extremum_vjp(xp, g, x, y, out),
+    lambda xp, g, x, y, out: _extremum_vjp(xp, g, y, x, out),
+)
 maximum = ufunc(np.maximum, *_EXTREMUM, support=Support.SELECTS)
 minimum = ufunc(np.minimum, *_EXTREMUM, support=Support.SELECTS)
 where = pointwise(
@@ -207,6 +256,19 @@ where = pointwise(
         lambda xp, g, condition: xp.where(condition, g, 0),
         lambda xp, g, condition: xp.where(condition, 0, g),
     ],
+    support=Support.SELECTS,
+)
+clip = pointwise(
+    "clip",
+    "x low high",
+    lambda *operands: (result_type(*operands),) * 4,
+    [
+        lambda xp, g, x, low, high, out: _clip_vjp(xp, g, x, low, high, out),
+        lambda xp, g, x, low, high, out: _clip_vjp(xp, g, low, x, high, out),
+        lambda xp, g, x, low, high, out: _extremum_vjp(xp, g, high, xp.maximum(x, low), out),
+    ],
+    kernel=lambda xp: lambda x, low, high: x.clip(low, high),
+    decompose=lambda xp, x, low, high: xp.minimum(xp.maximum(x, low), high),
     support=Support.SELECTS,
 )
 relu = pointwise(

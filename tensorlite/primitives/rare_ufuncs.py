@@ -14,32 +14,33 @@ from tensorlite.core.tape import unchanged
 from tensorlite.primitives.pointwise import (
     DISCRETE,
     LOOPS,
-    _flat,
-    _power_base,
-    _power_exponent,
-    _share,
+    absolute_vjp,
+    logaddexp_vjp,
     pointwise,
+    power_base_vjp,
+    power_exponent_vjp,
     ufunc,
+    zero_slope,
 )
 
 _LN2 = math.log(2)
 
 
-def _preferred(xp: Any, g: Any, mine: Any, other: Any, out: Any) -> Any:
+def _fmax_vjp(xp: Any, g: Any, mine: Any, other: Any, out: Any) -> Any:
     """Return all of `g` where `mine` was chosen, half of it in a tie, and exactly 0 elsewhere."""
     tie = xp.equal(mine, other) | xp.isnan(out)
     return xp.where(tie, 0.5 * g, xp.where(xp.equal(mine, out), g, 0))
 
 
-def _like(xp: Any, x: Any, g: Any) -> Any:
+def _cast_like(xp: Any, x: Any, g: Any) -> Any:
     return xp.cast(x, dtype=g.dtype)
 
 
-def _share2(xp: Any, g: Any, x: Any, y: Any) -> Any:
-    return _share(xp, g, _like(xp, x, g) * _LN2, _like(xp, y, g) * _LN2)
+def _logaddexp2_vjp(xp: Any, g: Any, x: Any, y: Any) -> Any:
+    return logaddexp_vjp(xp, g, _cast_like(xp, x, g) * _LN2, _cast_like(xp, y, g) * _LN2)
 
 
-def _fusing(function: np.ufunc, formula: Callable[..., Any], *rules: Any, **options: Any) -> None:
+def _decomposed(function: np.ufunc, formula: Callable[..., Any], *rules: Any, **options: Any) -> None:
     """Define a ufunc that compiled code computes by a formula, on operands in the dtypes of NumPy's loop."""
 
     def decompose(xp: Any, *operands: Any) -> Any:
@@ -50,37 +51,37 @@ def _fusing(function: np.ufunc, formula: Callable[..., Any], *rules: Any, **opti
 
 
 def _scaling(function: np.ufunc, factor: float) -> None:
-    _fusing(function, lambda xp, x: x * factor, lambda xp, g: g * factor)
+    _decomposed(function, lambda xp, x: x * factor, lambda xp, g: g * factor)
 
 
 def _unless_nan(xp: Any, extremum: Any, x: Any, y: Any) -> Any:
     return extremum(xp.where(xp.isnan(x), y, x), xp.where(xp.isnan(y), x, y))
 
 
-_CHOICE = (
-    lambda xp, g, x, y, out: _preferred(xp, g, x, y, out),
-    lambda xp, g, x, y, out: _preferred(xp, g, y, x, out),
+_FMAX_RULES = (
+    lambda xp, g, x, y, out: _fmax_vjp(xp, g, x, y, out),
+    lambda xp, g, x, y, out: _fmax_vjp(xp, g, y, x, out),
 )
-_fusing(np.fmax, lambda xp, x, y: _unless_nan(xp, xp.maximum, x, y), *_CHOICE, support=Support.SELECTS)
-_fusing(np.fmin, lambda xp, x, y: _unless_nan(xp, xp.minimum, x, y), *_CHOICE, support=Support.SELECTS)
-_fusing(np.fabs, lambda xp, x: xp.absolute(x), lambda xp, g, x: g * xp.sign(x))
+_decomposed(np.fmax, lambda xp, x, y: _unless_nan(xp, xp.maximum, x, y), *_FMAX_RULES, support=Support.SELECTS)
+_decomposed(np.fmin, lambda xp, x, y: _unless_nan(xp, xp.minimum, x, y), *_FMAX_RULES, support=Support.SELECTS)
+_decomposed(np.fabs, lambda xp, x: xp.absolute(x), absolute_vjp)
 ufunc(np.fmod, unchanged, lambda xp, g, x, y, out: -g * xp.rint((x - out) / y))
-ufunc(np.copysign, lambda xp, g, x, out: g * (xp.sign(_like(xp, x, g)) * xp.sign(out)), _flat)
-ufunc(np.heaviside, _flat, lambda xp, g, x: xp.where(xp.equal(x, 0), g, 0))
-_fusing(
+ufunc(np.copysign, lambda xp, g, x, out: absolute_vjp(xp, g * xp.sign(out), _cast_like(xp, x, g)), zero_slope)
+ufunc(np.heaviside, zero_slope, lambda xp, g, x: xp.where(xp.equal(x, 0), g, 0))
+_decomposed(
     np.float_power,
     lambda xp, x, y: xp.power(x, y),
-    lambda xp, g, x, y: _power_base(xp, g, _like(xp, x, g), y),
-    lambda xp, g, x, out: _power_exponent(xp, g, x, out),
+    lambda xp, g, x, y: power_base_vjp(xp, g, _cast_like(xp, x, g), y),
+    lambda xp, g, x, out: power_exponent_vjp(xp, g, x, out),
 )
-ufunc(np.logaddexp2, _share2, lambda xp, g, x, y: _share2(xp, g, y, x))
+ufunc(np.logaddexp2, _logaddexp2_vjp, lambda xp, g, x, y: _logaddexp2_vjp(xp, g, y, x))
 _scaling(np.deg2rad, math.pi / 180)
 _scaling(np.radians, math.pi / 180)
 _scaling(np.rad2deg, 180 / math.pi)
 _scaling(np.degrees, 180 / math.pi)
-ufunc(np.ldexp, lambda xp, g, y: xp.ldexp(g, y), _flat)
-ufunc(np.nextafter, unchanged, _flat)
-ufunc(np.spacing, _flat)
+ufunc(np.ldexp, lambda xp, g, y: xp.ldexp(g, y), zero_slope)
+ufunc(np.nextafter, unchanged, zero_slope)
+ufunc(np.spacing, zero_slope)
 ufunc(np.gcd, DISCRETE)
 ufunc(np.lcm, DISCRETE)
 ufunc(np.bitwise_count, DISCRETE)
@@ -100,7 +101,7 @@ def _part(name: str, function: np.ufunc, position: int, vjp: Any) -> Primitive:
 
 
 fractional_part = _part("fractional_part", np.modf, 0, [unchanged])
-integral_part = _part("integral_part", np.modf, 1, [_flat])
+integral_part = _part("integral_part", np.modf, 1, [zero_slope])
 mantissa = _part("mantissa", np.frexp, 0, [lambda xp, g, x: xp.ldexp(g, -xp.binary_exponent(x))])
 binary_exponent = _part("binary_exponent", np.frexp, 1, DISCRETE)
 

@@ -56,7 +56,7 @@ def _along_axis(name: str, vjp: Rule, **options: Any) -> Primitive:
     return primitive
 
 
-def _realign(xp: Any, reduced: Any, shape: Shape, axes: Axes) -> Any:
+def realign(xp: Any, reduced: Any, shape: Shape, axes: Axes) -> Any:
     """Put the reduced axes back, with length 1, where broadcasting would not."""
     if not axes or axes[-1] == len(axes) - 1 or reduced.ndim == len(shape):
         return reduced
@@ -64,13 +64,13 @@ def _realign(xp: Any, reduced: Any, shape: Shape, axes: Axes) -> Any:
 
 
 def _sum_vjp(xp: Any, g: Any, *, like: Any, axes: Axes) -> Any:
-    return xp.broadcast(_realign(xp, g, like.shape, axes) if g.ndim else g, shape=like.shape)
+    return xp.broadcast(realign(xp, g, like.shape, axes) if g.ndim else g, shape=like.shape)
 
 
 def _extremum_vjp(xp: Any, g: Any, x: Any, out: Any, *, axes: Axes) -> Any:
-    chosen = xp.equal(x, _realign(xp, out, x.shape, axes)) | xp.isnan(x)
+    chosen = xp.equal(x, realign(xp, out, x.shape, axes)) | xp.isnan(x)
     ties = xp.sum(xp.cast(chosen, dtype=np.promote_types(g.dtype, np.float32)), axes=axes, keepdims=True)
-    return xp.where(chosen, _realign(xp, g, x.shape, axes) / ties, 0)
+    return xp.where(chosen, realign(xp, g, x.shape, axes) / ties, 0)
 
 
 def _on_axis(axis: int, item: Any) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ def _prod_vjp(xp: Any, g: Any, x: Any, *, axes: Axes) -> Any:
     last = x.ndim - len(axes)
     rows = xp.reshape(moved, shape=(*moved.shape[:last], math.prod(moved.shape[last:])))
     others = _product_before(xp, rows, last) * _flip(xp, _product_before(xp, _flip(xp, rows, last), last), last)
-    return _realign(xp, g, x.shape, axes) * xp.permute(xp.reshape(others, shape=moved.shape), axes=inverse(order))
+    return realign(xp, g, x.shape, axes) * xp.permute(xp.reshape(others, shape=moved.shape), axes=inverse(order))
 
 
 def _cumprod_vjp(xp: Any, g: Any, x: Any, out: Any, *, axis: int) -> Any:
@@ -115,7 +115,7 @@ def _log_softmax(xp: Any, x: Any, *, axis: int) -> Any:
 
 
 sum = _reduction("sum", _sum_vjp, Support.MOVES)
-prod = _reduction("prod", _prod_vjp, lambda xp, kept, shape, axes, keepdims: _realign(xp, kept, shape, axes))
+prod = _reduction("prod", _prod_vjp, lambda xp, kept, shape, axes, keepdims: realign(xp, kept, shape, axes))
 max = _reduction("max", _extremum_vjp, Support.SELECTS, needs_elements=True)
 min = _reduction("min", _extremum_vjp, Support.SELECTS, needs_elements=True)
 argmax = _reduction("argmax", DISCRETE, needs_elements=True, dtype=np.intp)

@@ -44,8 +44,8 @@ def on_rows(
     return primitive
 
 
-def _on_vectors(name: str, operands: str, infer: Any, vjp: Any, kernel: Callable[[Any], Kernel]) -> Primitive:
-    """Define one whose library function takes a single row."""
+def _on_vectors(name: str, operands: str, infer: Any, vjp: Any, kernel: Any, support: Any = whole_rows) -> Primitive:
+    """Define a primitive whose library function takes a single row."""
 
     def looped(xp: Any) -> Kernel:
         function = kernel(xp)
@@ -61,12 +61,12 @@ def _on_vectors(name: str, operands: str, infer: Any, vjp: Any, kernel: Callable
 
         return run
 
-    return on_rows(name, operands, infer, vjp, looped, support=whole_rows)
+    return on_rows(name, operands, infer, vjp, looped, support=support)
 
 
-def _lookup(name: str, operands: str, infer: Any, vjp: Any, kernel: Callable[[Any], Kernel]) -> Primitive:
-    """Define one that looks each element of its first operand up in the others, so that a batch can share those."""
-    primitive = _on_vectors(name, operands, infer, vjp, kernel)
+def _lookup(name: str, operands: str, infer: Any, vjp: Any, kernel: Any, support: Any = whole_rows) -> Primitive:
+    """Define a primitive that looks each element of its first operand up in the others, which a batch can share."""
+    primitive = _on_vectors(name, operands, infer, vjp, kernel, support)
     row_by_row: Any = primitive.batch
 
     def batch(size: Any, batched: Sequence[bool], x: Any, *tables: Any, **params: Any) -> Any:
@@ -197,7 +197,12 @@ searchsorted = _lookup(
 )
 isin = _lookup("isin", "x table", _shaped_like(0, bool), DISCRETE, lambda xp: xp.isin)
 interp = _lookup(
-    "interp", "x knots values", lambda x, knots, values: Spec(x.shape, values.dtype), _interp_vjp, lambda xp: xp.interp
+    "interp",
+    "x knots values",
+    lambda x, knots, values: Spec(x.shape, values.dtype),
+    _interp_vjp,
+    lambda xp: xp.interp,
+    [lambda xp, kept, shape: kept, whole_rows, whole_rows],
 )
 
 # Convolution

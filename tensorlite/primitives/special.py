@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlite.core.dtypes import DType, dtype_of
 from tensorlite.core.primitive import Primitive, Rule
-from tensorlite.primitives.pointwise import pointwise
+from tensorlite.primitives.pointwise import pointwise, zero_slope
 
 SPECIAL: dict[str, Primitive] = {}
 """The primitives that are exactly one of SciPy's ufuncs, by its name."""
@@ -47,10 +47,6 @@ def _by_differences(xp: Any, g: Any, name: str, operands: Sequence[Any], at: int
         return function(*ahead) - function(*behind)
 
     return g * xp.cast((45 * across(1) - 9 * across(2) + across(3)) / (60 * step), dtype=g.dtype)
-
-
-def _flat(xp: Any, g: Any) -> Any:
-    return xp.where(False, g, 0)
 
 
 def _real_part(xp: Any, x: Any) -> Any:
@@ -154,7 +150,7 @@ _ufunc("gamma", "x", lambda xp, g, x, out: g * (out * xp.psi(x)))
 _ufunc("rgamma", "x", lambda xp, g, x, out: -g * (out * xp.psi(x)))
 _ufunc("gammaln", "x", lambda xp, g, x: g * xp.psi(x))
 _ufunc("loggamma", "x", lambda xp, g, x: g * xp.psi(x))
-_ufunc("gammasgn", "x", _flat)
+_ufunc("gammasgn", "x", zero_slope)
 _ufunc("psi", "x", lambda xp, g, x: g * xp.polygamma(x, order=1))
 _ufunc(
     "poch",
@@ -240,7 +236,7 @@ def _bessel(name: str, below: float, above: float, of_factor: Rule | None = None
     _ufunc(zeroth, "x", lambda xp, g, x, out: chained(xp, g, 2 * above * getattr(xp, first)(x), x, out))
     _ufunc(first, "x", of_first)
     if name in ("yv", "kv"):
-        _ufunc(whole, "n x", _flat, of_whole_order)
+        _ufunc(whole, "n x", zero_slope, of_whole_order)
 
 
 _bessel("jv", 0.5, -0.5)

@@ -196,3 +196,9 @@ def test_a_large_network_leaves_out_what_relu_and_pooling_did_and_no_more():
 
 def test_later_factors_do_not_spoil_an_early_running_product():
     assert tl.grad(lambda x: tl.cumprod(x)[1])(np.array([2, 3, np.inf, np.nan])).tolist() == [3, 2, 0, 0]
+
+
+def test_a_point_that_is_left_out_of_an_interpolation_contributes_nothing():
+    x, knots, values = np.array([0.5, np.nan, 1.5]), np.arange(3.0), np.array([0.0, 2, 6])
+    found = tl.grad(lambda *operands: np.nansum(np.interp(*operands)), (0, 1, 2))(x, knots, values)
+    assert [each.tolist() for each in found] == [[2, 0, 4], [-1, -3, -2], [0.5, 1, 0.5]]

@@ -41,5 +41,6 @@ def test_the_records_use_every_primitive():
                 total.backward()
         used.update(instruction.primitive.name for instruction in journal.instructions)
     tested_elsewhere = {"call", "scan", "override", "transfer"}  # These need a transform or a second device.
+    tested_elsewhere |= {"nan_at_kinks"}  # Only second derivatives use it.
     pure = [primitive for primitive in ALL if type(primitive) is not Effect]  # The others need a job.
     assert {primitive.name for primitive in pure} - used == tested_elsewhere

@@ -73,6 +73,45 @@ def test_binary_rules_at_zeros_ties_and_extremes():
         assert tl.hessian(lambda x: x ** tl.tensor(power))(0.0) == bend
 
 
+SQUARED_KINKS = {
+    "abs": lambda x: (abs(x) ** 2).sum(),
+    "fabs of a difference": lambda x: np.fabs(x[0] - x[1]) ** 2,
+    "complex abs": lambda x: abs(x[0] + 1j * x[1]) ** 2,
+    "copysign": lambda x: (np.copysign(x, -1.0) ** 2).sum(),
+    "hypot": lambda x: np.hypot(x[0], x[1]) ** 2,
+    "softplus": lambda x: (np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))).sum(),
+}
+FIRST = np.array([1.0, 0])
+CURVATURES = {
+    "hessian": lambda f, x: tl.hessian(f)(x)[0],
+    "forward over reverse": lambda f, x: tl.jvp(tl.grad(f), (x,), (FIRST,))[1],
+    "reverse over forward": lambda f, x: tl.grad(lambda x: tl.jvp(f, (x,), (FIRST,))[1])(x),
+    "around jit": lambda f, x: tl.grad(lambda x: tl.jit(tl.grad(f))(x)[0])(x),
+    "vmap": lambda f, x: tl.vmap(lambda x: tl.hvp(f, x, FIRST))(x[None])[0],
+}
+
+
+@pytest.mark.parametrize("way", CURVATURES)
+@pytest.mark.parametrize("name", SQUARED_KINKS)
+def test_a_second_derivative_through_a_kink_is_nan_and_not_zero(name, way):
+    f = SQUARED_KINKS[name]
+    assert tl.grad(f)(np.zeros(2)).tolist() == [0.5 if name == "softplus" else 0] * 2
+    assert np.isnan(CURVATURES[way](f, np.zeros(2))[0])
+    near = np.array([1e-3, -2e-3])
+    expected = (tl.grad(f)(near + 1e-6 * FIRST) - tl.grad(f)(near - 1e-6 * FIRST)) / 2e-6
+    np.testing.assert_allclose(CURVATURES[way](f, near), expected, atol=1e-7)
+
+
+def test_a_kink_spoils_no_second_derivative_that_does_not_depend_on_it():
+    x = np.array([0.0, 2.0])
+    assert tl.jvp(lambda x: abs(x) ** 2, (x,), (np.ones(2),))[1].tolist() == [0, 4]
+    assert tl.hessian(lambda x: (abs(x) + x * x).sum())(x).tolist() == [[2, 0], [0, 2]]
+    np.testing.assert_equal(tl.hessian(lambda x: (abs(x) ** 2).sum())(x), [[np.nan, 0], [0, 2]])
+    assert tl.hessian(lambda x: np.where(x == 0, x * x, abs(x) ** 2).sum())(x).tolist() == [[2, 0], [0, 2]]
+    # Each point is at distance 0 from itself, however it moves.
+    assert tl.hessian(lambda x: (abs(x[:, None] - x) ** 2).sum())(x).tolist() == [[4, -4], [-4, 4]]
+
+
 @pytest.mark.parametrize("name", ["j0", "j1", "i0", "i1"])
 def test_bessel_slopes_of_low_order_stay_accurate_near_zero(name):
     x, slope = np.array([0, 1e-9, 0.049, 0.051, -0.3, 9]), getattr(tl.scipy.special, name)
