@@ -3,9 +3,9 @@ CONDA ?= micromamba
 BIN := .venv/bin
 ORT := $(CURDIR)/build/onnxruntime
 
-.PHONY: demo test bench deploy
+.PHONY: demo test docs bench deploy
 
-demo: .venv/has-test
+demo: .venv/has-examples
 	$(BIN)/python examples/digits.py
 
 test: .venv/has-test
@@ -14,6 +14,9 @@ test: .venv/has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/overhead.py
