@@ -1,164 +1,203 @@
-"""Every test record beside NumPy on a million elements, its backward beside its forward, and each ufunc on 16.
+"""Every function and layer beside NumPy and PyTorch: by each spelling, with backward, and compiled; small and large.
 
-python sweep.py [pattern for the records' names] [--shard 2/5] [--all] [--elements N]
+    python sweep.py [PATTERN] [--growth] [--all] [--sizes 0 1000000]
 
-A line is printed as soon as a record misses a limit. A record's axes of length 3, or else all its axes, are stretched
-until an input or a result is large enough, or its calls would take about a tenth of a second.
+It prints what takes over twice PyTorch's time, or at the large size over 1.2 times NumPy's. Forward has no tape.
+Backward includes forward, as does compiled, which stands beside eager PyTorch. `--growth` prints instead what takes
+more than its share of time or memory at ten times the size.
 """
 
 import argparse
-import math
+import collections
+import contextlib
+import itertools
+import logging
 import re
 import statistics
-import sys
 import time
-import timeit
+import tracemalloc
 import warnings
-from pathlib import Path
 
+import calls
 import numpy as np
+import torch
+from calls import leaves
 
 import tensorlite as tl
+from tensorlite.core.nests import flatten, map_leaves
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.rig.oracles import leaves
-from tests.rig.records import CASES
-
-FORWARD, BACKWARD, UFUNC = 1.2, 6, 1e-6
-"""The limits: a ratio to NumPy, a ratio to forward, and seconds more than NumPy."""
-FIXED = 100e-6
-"""What a record's few calls may cost beyond a ratio, since a view takes no time at any size."""
-LONGEST = 0.06
+LIMITS = {"PyTorch": 2, "NumPy": 1.2}
 
 
-def seconds(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
-def best_times(ours, reference, limit):
-    """Return the shortest time of each. They take turns, and go on for longer while ours misses the limit."""
-    times, deadline = [], time.perf_counter() + 3 * LONGEST
-    while True:
-        times.append((seconds(ours), seconds(reference)))
-        mine, theirs = map(min, zip(*times))
-        if mine <= limit * theirs + FIXED or len(times) == 12 or (len(times) > 1 and time.perf_counter() > deadline):
-            return mine, theirs
-
-
-def stretched(case, target, stretches, taped):
-    """Return a record's arrays and Tensors at about `target` elements, and that number; or None if it cannot grow."""
-    length, rng, previous = 4, np.random.default_rng(0), None
-    while length <= 4 * target:
-        shapes = [tuple(length if stretches(size) else size for size in each.shape) for each in case.inputs]
+def seconds(function, budget=0.015):
+    """Return the shortest time of a call, over at least two rounds."""
+    best, count, deadline = np.inf, 1, time.perf_counter() + budget
+    for done in itertools.count(1):
         start = time.perf_counter()
-        try:
-            arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
-            tensors = [tl.tensor(array, requires_grad=taped and array.dtype.kind in "fc") for array in arrays]
-            if not taped:
-                case.call(np, *arrays)
-            size = max(1, *(np.size(array) for array in (*arrays, *leaves(case.call(tl, *tensors)))))
-        except (ValueError, IndexError, TypeError, RuntimeError, AssertionError, MemoryError):
-            return None
-        room = 2 * LONGEST / (time.perf_counter() - start)
-        if size >= 0.9 * target or (room < 2 and previous):
-            return arrays, tensors, size
-        # The size is taken to grow as the power of the length that the last step showed, and the time as its square.
-        power = max(math.log(size / previous[1], length / previous[0]), 1) if previous else 1
-        previous = length, size
-        longer = math.ceil(length * min(target / size, max(math.sqrt(room), 2), 12) ** (1 / power))
-        length = longer if length >= 16 else length + 2  # Some results grow exponentially.
-    return None
+        for _ in range(count):
+            function()
+        best = min(best, (time.perf_counter() - start) / count)
+        count = max(1, int(2e-4 / best))
+        if done == 12 or (done > 1 and time.perf_counter() > deadline):
+            return best
 
 
-def inputs_for(case, target, taped):
-    has_threes = any(3 in each.shape for each in case.inputs)
-    found = has_threes and stretched(case, target, lambda size: size == 3, taped)
-    return found or stretched(case, target, lambda size: size > 1, taped)
+def arrays_in(result):
+    parts = [getattr(part, "tensor", part) for part in leaves(result)]  # PyTorch's NumPy layer wraps its Tensors.
+    return [part for part in parts if hasattr(part, "dtype")]
 
 
-def beside_numpy(case, arrays, tensors):
-    return best_times(lambda: case.call(tl, *tensors), lambda: case.call(np, *arrays), FORWARD)
+def bound(function, call, convert):
+    """Return a call without arguments, and its arrays. One that writes gets a fresh array to write into each time."""
+    args, kwargs = map_leaves(lambda x: convert(x) if isinstance(x, np.ndarray) else x, (call.arguments, call.keywords))
+    arrays = [x for x in flatten((args, kwargs))[0] if hasattr(x, "requires_grad")]
+
+    def write():
+        function(target := args[0] * 1, *args[1:], **kwargs)
+        return target
+
+    writes = call.name.startswith("__i") or function(*map_leaves(lambda x: x * 1 if x is args[0] else x, args), **kwargs) is None
+    return write if writes else lambda: function(*args, **kwargs), arrays
 
 
-def beside_forward(case, arrays, tensors):
-    results = [result for result in leaves(case.call(tl, *tensors)) if result.requires_grad]
-    wanted = [tensor for tensor in tensors if tensor.requires_grad]
-    seeds = [tl.ones_like(result) for result in results]
-
-    def forward():
-        case.call(tl, *tensors)
-        # A view or a few elements cost nothing, but the cotangents have to be read and the gradients written.
-        return [each.copy() for each in (*wanted, *(result for result in results if result.base is not None))]
-
-    def backward():
-        tl.autograd.grad(results, wanted, seeds, retain_graph=True, allow_unused=True)
-
-    return best_times(backward, forward, BACKWARD) if results else None
+def with_backward(run, inputs, grad, ones_like):
+    inputs = [x for x in inputs if x.requires_grad]
+    seeds = [ones_like(part) for part in arrays_in(run()) if part.requires_grad]
+    if seeds:
+        return lambda: grad([x for x in arrays_in(run()) if x.requires_grad], inputs, seeds, allow_unused=True)
 
 
-def label(case):
-    code = case.call.__code__
-    file = Path(code.co_filename).name
-    return case.name if file == "case.py" else f"{case.name} ({file}:{code.co_firstlineno})"
+def agree(ours, theirs):
+    """Factors may differ in sign, and dropout in its mask."""
+    pairs = list(zip(arrays_in(ours), arrays_in(theirs), strict=True))
+    plain = [(np.abs(x.detach().numpy() * 1.0), np.abs(y.detach().resolve_conj().numpy() * 1.0)) for x, y in pairs]
+    return all(x.shape == y.shape and np.allclose(x, y, 1e-3, 1e-4, equal_nan=True) for x, y in plain)
 
 
-def sweep_records(cases, elements, show_all):
-    tables = {"against NumPy": (beside_numpy, FORWARD, []), "backward": (beside_forward, BACKWARD, [])}
-    print(f"{'record':50}{'':14}{'elements':>9}{'ms':>9}{'against':>9}{'ratio':>7}")
-    for case in cases:
-        for title, (measure, limit, rows) in tables.items():
-            found = inputs_for(case, elements, taped=measure is beside_forward)
-            if times := found and measure(case, *found[:2]):
-                ours, reference = times
-                rows.append((ours / reference, ours <= limit * reference + FIXED))
-                if show_all or not rows[-1][1]:
-                    figures = f"{found[2]:9}{ours * 1e3:9.2f}{reference * 1e3:9.2f}{ours / reference:7.2f}"
-                    print(f"{label(case):50}{title:14}{figures}", flush=True)
-    for title, (_, limit, rows) in tables.items():
-        if rows:
-            ratios, within = zip(*rows)
-            print(f"{title}: {sum(within)} of {len(rows)} within {limit}x, median {statistics.median(ratios):.2f}x")
-    print(f"{len(cases) - len(tables['against NumPy'][2])} of {len(cases)} records cannot be stretched")
+def rivals(call, ours):
+    """Return NumPy's call and PyTorch's forward and backward, or None for each that does not exist."""
+    found = dict.fromkeys(["numpy", "forward", "backward"])
+    with contextlib.suppress(Exception):
+        found["numpy"] = bound(call.numpy, call, np.copy)[0]
+    for function in call.pytorch:
+        with contextlib.suppress(Exception):
+            run = bound(function, call, torch.tensor)[0]
+            if re.search("Dropout|Transformer|empty", call.name) or agree(ours(), run()):
+                found["forward"] = run
+                run, inputs = bound(function, call, lambda x: torch.tensor(x, requires_grad=x.dtype.kind in "fc"))
+                backward = with_backward(run, [*inputs, *call.weights[1]], torch.autograd.grad, torch.ones_like)
+                backward()
+                found["backward"] = backward
+        if found["forward"]:
+            break
+    return found
 
 
-def extra_time(ufunc, ours):
-    """Return how much longer than `ufunc` on ndarrays of 16 elements `ours` takes on Tensors."""
-    kinds = "dl" if ufunc is np.ldexp else ("d" if any("d" in loop for loop in ufunc.types) else "l") * ufunc.nin
-    arrays = [np.full(16, 1.5 if kind == "l" or ufunc is np.arccosh else 0.5, kind) for kind in kinds]
-    statement = f"f({', '.join('xy'[: ufunc.nin])})"
-    calls = (ours, map(tl.tensor, arrays)), (ufunc, arrays)
-    timers = [timeit.Timer(statement, globals=dict(zip("fxy", (f, *inputs)))) for f, inputs in calls]
-    mine, theirs = map(min, zip(*[[timer.timeit(100) / 100 for timer in timers] for _ in range(15)]))
-    return mine - theirs
+def our_ways(call):
+    """Return our calls by name, without those that do not exist, such as the backward of `argsort`."""
+    ways, main = {}, None
+    for way, function in call.ours.items():
+        with contextlib.suppress(TypeError, ValueError, AttributeError):
+            run = bound(function, call, tl.tensor)[0]
+            if not ways or [x.shape for x in arrays_in(run())] == [x.shape for x in arrays_in(ways["first"]())]:
+                ways |= {"first": ways.get("first", run), way: run}
+                main = main or function
+    if not ways:
+        return {}
+    whole = ways.pop("first")
+    with contextlib.suppress(TypeError, RuntimeError):
+        run, inputs = bound(main, call, lambda x: tl.tensor(x, requires_grad=x.dtype.kind in "fc"))
+        if backward := with_backward(run, [*inputs, *call.weights[0]], tl.autograd.grad, tl.ones_like):
+            whole = ways["backward"] = backward
+    with contextlib.suppress(Exception):
+        compiled = tl.jit(whole, strict=True)
+        compiled(), compiled()
+        ways["compiled"] = compiled
+    return ways
 
 
-def sweep_ufuncs(ufuncs, show_all):
-    for spelling, find in (("tl", lambda ufunc: getattr(tl, ufunc.__name__)), ("np", lambda ufunc: ufunc)):
-        extras = {ufunc.__name__: extra_time(ufunc, find(ufunc)) for ufunc in ufuncs}
-        within, middle = sum(extra <= UFUNC for extra in extras.values()), statistics.median(extras.values())
-        print(f"{spelling}.f(t) on 16: {within} of {len(extras)} ufuncs within 1 µs, median {middle * 1e6:.2f} µs more")
-        worst = sorted(extras, key=extras.get, reverse=True)[: None if show_all else 6]
-        print("  worst:", ", ".join(f"{name} {extras[name] * 1e6:.2f}" for name in worst))
+def measure(call):
+    """Yield (way, our seconds, rival, its seconds). Each library is timed in one stretch, as its threads spin on."""
+    if not (ways := our_ways(call)):
+        return
+    taped = {way: run for way, run in ways.items() if way in ("backward", "compiled")}
+    with tl.no_grad():
+        ours = {way: seconds(run) for way, run in ways.items() if way not in taped}
+    ours |= {way: seconds(run) for way, run in taped.items()}
+    theirs = {}
+    for name, run in rivals(call, next(iter(ways.values()))).items():
+        with torch.set_grad_enabled(name == "backward"):
+            theirs[name] = run and seconds(run)
+    if max(ours.values()) > 1e-4:
+        time.sleep(0.01)
+    for way, mine in ours.items():
+        if way not in taped and theirs["numpy"]:
+            yield way, mine, "NumPy", theirs["numpy"]
+        if rival := theirs["backward" if way in taped and "backward" in ways else "forward"]:
+            yield way, mine, "PyTorch", rival
+
+
+def sweep(groups, sizes, show_all):
+    ratios = collections.defaultdict(list)
+    print(f"{'call':60}{'size':>8} {'way':9}{'µs':>10} {'against':8}{'µs':>10}{'ratio':>7}")
+    for group in groups:
+        for size, call in zip(sizes, group):
+            for way, mine, rival, theirs in measure(call) if call else ():
+                ratios[rival, size, way].append(ratio := mine / theirs)
+                if show_all or (ratio > LIMITS[rival] and (rival == "PyTorch" or mine - theirs > 1e-4)):
+                    figures = f"{mine * 1e6:10.1f} {rival:8}{theirs * 1e6:10.1f}{ratio:7.2f}"
+                    print(f"{call.name[:59]:60}{size:8} {way:9}{figures}", flush=True)
+    for (rival, size, way), found in sorted(ratios.items()):
+        within = f"{sum(ratio <= LIMITS[rival] for ratio in found)} of {len(found)} within {LIMITS[rival]} times"
+        print(f"{rival:8}{size:8} {way:9} median {statistics.median(found):5.2f}, {within}")
+
+
+def cost(run):
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return np.array([seconds(run) + 1e-4, peak + 1e5])  # A view costs nothing at any size.
+
+
+def growth(groups):
+    """The job's own growth is that of its arrays, or of the reference's time if that is more, as for a product."""
+    count = 0
+    for group in filter(all, groups):
+        small, large = ways = [our_ways(call) for call in group]
+        if not all(ways):
+            continue
+        firsts = [next(iter(each.values())) for each in ways]
+        sizes = [
+            sum(x.size for x in [*flatten(call.arguments)[0], *arrays_in(run())] if hasattr(x, "size"))
+            for call, run in zip(group, firsts)
+        ]
+        times = [seconds(f) for call, run in zip(group, firsts) if (f := (r := rivals(call, run))["numpy"] or r["forward"])]
+        needed = max(sizes[1] / max(sizes[0], 1), times[1] / times[0] if len(times) == 2 else 1)
+        for way in small.keys() & large.keys() - {"np.f"}:
+            count += 1
+            slower, bigger = cost(large[way]) / cost(small[way])
+            if slower > 3 * needed or bigger > 1.5 * needed:
+                print(f"{group[0].name[:59]:60}{way:9} job {needed:5.1f}, time {slower:5.1f}, memory {bigger:5.1f}")
+    print(f"{count} calls grown")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("pattern", nargs="?", default="", help="a regular expression; 'ufuncs' times just those")
-    parser.add_argument("--shard", default="1/1", help="which of how many equal shares of the records to time")
-    parser.add_argument("--all", action="store_true", help="also show what is within the limits")
-    parser.add_argument("--elements", type=int, default=1_000_000)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the calls' names")
+    parser.add_argument("--growth", action="store_true")
+    parser.add_argument("--all", action="store_true", help="also print what is within the limits")
+    parser.add_argument("--sizes", type=int, nargs="+", help="in elements; 0 is a dozen or so")
     options = parser.parse_args()
-    share, shares = map(int, options.shard.split("/"))
     warnings.simplefilter("ignore")
-
-    if options.pattern in ("", "ufuncs") and share == 1:
-        ufuncs = {each for name, each in vars(np).items() if isinstance(each, np.ufunc) and hasattr(tl, name)}
-        sweep_ufuncs(sorted((each for each in ufuncs if not each.signature), key=str), options.all)
-    cases = [case for case in CASES if case.in_numpy and case.inputs and re.search(options.pattern, label(case))]
-    if cases:
-        sweep_records(cases[share - 1 :: shares], options.elements, options.all)
+    logging.disable(logging.WARNING)
+    sizes = options.sizes or ([200_000, 2_000_000] if options.growth else [0, 1_000_000])
+    wanted = re.compile(options.pattern).search
+    groups = (group for kind in (calls.functions, calls.layers, calls.tools) for group in kind(wanted, sizes))
+    if options.growth:
+        growth(groups)
+    else:
+        sweep(groups, sizes, options.all)
 
 
 if __name__ == "__main__":
