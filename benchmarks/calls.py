@@ -134,6 +134,8 @@ def stretched(case, target, stretches):
         start = time.perf_counter()
         try:
             arrays = [np.asarray(each.draw(rng, shape)) for each, shape in zip(case.inputs, shapes)]
+            if case.in_numpy:
+                case.call(np, *map(np.copy, arrays))
             size = max(1, *(np.size(array) for array in (*arrays, *leaves(case.call(tl, *map(tl.tensor, arrays))))))
         except (ValueError, IndexError, TypeError, RuntimeError, AssertionError, MemoryError):
             return None
@@ -254,7 +256,8 @@ def tool_calls(size, folder):
     return {
         **{
             f"DataLoader({kind}, {count})": [
-                loader(*each, count, kind == "list") for each in [(tl.data, tl.tensor), (torch.utils.data, torch.tensor)]
+                loader(*each, count, kind == "list")
+                for each in [(tl.data, tl.tensor), (torch.utils.data, torch.tensor)]
             ]
             for kind in ("TensorDataset", "list")
             for count in (4, 128)

@@ -30,7 +30,7 @@ LIMITS = {"PyTorch": 2, "NumPy": 1.2}
 
 
 def seconds(function, budget=0.015):
-    """Return the shortest time of a call, over at least two rounds."""
+    """Return the shortest time of a call, over at least two rounds unless it is very slow."""
     best, count, deadline = np.inf, 1, time.perf_counter() + budget
     for done in itertools.count(1):
         start = time.perf_counter()
@@ -38,7 +38,7 @@ def seconds(function, budget=0.015):
             function()
         best = min(best, (time.perf_counter() - start) / count)
         count = max(1, int(2e-4 / best))
-        if done == 12 or (done > 1 and time.perf_counter() > deadline):
+        if done == 12 or best > 0.3 or (done > 1 and time.perf_counter() > deadline):
             return best
 
 
@@ -56,15 +56,22 @@ def bound(function, call, convert):
         function(target := args[0] * 1, *args[1:], **kwargs)
         return target
 
-    writes = call.name.startswith("__i") or function(*map_leaves(lambda x: x * 1 if x is args[0] else x, args), **kwargs) is None
+    writes = (
+        call.name.startswith("__i")
+        or function(*map_leaves(lambda x: x * 1 if x is args[0] else x, args), **kwargs) is None
+    )
     return write if writes else lambda: function(*args, **kwargs), arrays
 
 
 def with_backward(run, inputs, grad, ones_like):
     inputs = [x for x in inputs if x.requires_grad]
     seeds = [ones_like(part) for part in arrays_in(run()) if part.requires_grad]
-    if seeds:
-        return lambda: grad([x for x in arrays_in(run()) if x.requires_grad], inputs, seeds, allow_unused=True)
+
+    def both():
+        results = [part for part in arrays_in(run()) if part.requires_grad]
+        return results, grad(results, inputs, seeds, allow_unused=True)
+
+    return both if seeds else None
 
 
 def agree(ours, theirs):
@@ -79,6 +86,8 @@ def rivals(call, ours):
     found = dict.fromkeys(["numpy", "forward", "backward"])
     with contextlib.suppress(Exception):
         found["numpy"] = bound(call.numpy, call, np.copy)[0]
+    if call.name.startswith(("convolve", "correlate")):
+        return found  # PyTorch's NumPy layer takes a hundred times as long.
     for function in call.pytorch:
         with contextlib.suppress(Exception):
             run = bound(function, call, torch.tensor)[0]
@@ -172,7 +181,9 @@ def growth(groups):
             sum(x.size for x in [*flatten(call.arguments)[0], *arrays_in(run())] if hasattr(x, "size"))
             for call, run in zip(group, firsts)
         ]
-        times = [seconds(f) for call, run in zip(group, firsts) if (f := (r := rivals(call, run))["numpy"] or r["forward"])]
+        times = [
+            seconds(f) for call, run in zip(group, firsts) if (f := (r := rivals(call, run))["numpy"] or r["forward"])
+        ]
         needed = max(sizes[1] / max(sizes[0], 1), times[1] / times[0] if len(times) == 2 else 1)
         for way in small.keys() & large.keys() - {"np.f"}:
             count += 1
