@@ -68,6 +68,7 @@ if __name__ == "__main__":
     for name, f, top, counts in [
         ("TANH", mp.tanh, half / 2, (2, 6)),
         ("ATANH", mp.atanh, 0.1716, (3, 7)),
+        ("ATAN", mp.atan, 1, (8, 20)),
         ("SIN", mp.sin, 0.792, (3, 6)),
     ]:
         wanted, weight = of_square(lambda x, z: (f(x) / x - 1) / z), of_square(lambda x, z: x * z / f(x))

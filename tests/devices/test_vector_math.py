@@ -12,12 +12,13 @@ from tests.rig.oracles import compiled_call
 pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
     pytest.mark.parametrize("dtype", [np.float32, np.float64]),
-    pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sin", "cos"]),
 ]
+UNARY = "exp exp2 expm1 log log2 log1p erf sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
+each_unary = pytest.mark.parametrize("name", UNARY.split())
 
 
-def ours(name, x):
-    return compiled_call(tl.scipy.special.erf if name == "erf" else getattr(tl, name), x)
+def ours(name, *xs):
+    return compiled_call(tl.scipy.special.erf if name == "erf" else getattr(tl, name), *xs)
 
 
 def exact_erf(x):
@@ -31,14 +32,14 @@ def exact_erf(x):
     return total * x * np.exp(-x * x) / np.sqrt(np.arctan(np.longdouble(1)))
 
 
-def exact(name, x):
-    wide = x.astype(np.float64 if x.dtype == np.float32 else np.longdouble)
-    return (exact_erf if name == "erf" else getattr(np, name))(wide)
+def exact(name, *xs):
+    wide = [x.astype(np.float64 if x.dtype == np.float32 else np.longdouble) for x in xs]
+    return (exact_erf if name == "erf" else getattr(np, name))(*wide)
 
 
-def ulps(name, x):
+def ulps(name, x, *others):
     """Return the error at each point, after checking that infinities, NaNs and zeros' signs are the right ones."""
-    result, wanted = ours(name, x), exact(name, x)
+    result, wanted = ours(name, x, *others), exact(name, x, *others)
     rounded = wanted.astype(x.dtype)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(result[~finite], rounded[~finite])
@@ -46,10 +47,11 @@ def ulps(name, x):
     return np.where(finite, abs(result - wanted) / np.spacing(np.nextafter(abs(rounded), 0)), 0)
 
 
+@each_unary
 def test_the_error_is_within_four_ulp_over_the_whole_range(name, dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     any_bits = np.frombuffer(rng.bytes(100_000), dtype)
-    spans = [rng.uniform(-top, top, 10_000) for top in (0.3, 2, 7, 110, 750, 2e5, 2e9)]
+    spans = [rng.uniform(-top, top, 10_000) for top in (0.3, 1, 2, 7, 110, 750, 2e5, 2e9)]
     near_zeros = np.concatenate([np.arange(3000), rng.integers(10**9, size=3000)]) * (math.pi / 2)
     edges = np.array([0, info.smallest_subnormal, info.tiny, 1, info.max, np.inf, np.nan], dtype)
     edges = np.concatenate([edges, np.log(edges)])
@@ -58,6 +60,29 @@ def test_the_error_is_within_four_ulp_over_the_whole_range(name, dtype):
     assert ulps(name, x).max() <= 4
 
 
+@pytest.mark.parametrize("name", ["arctan2", "hypot", "power", "logaddexp"])
+def test_the_error_is_within_four_ulp_for_two_operands(name, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    edges = np.array([0, info.smallest_subnormal, info.tiny, 0.5, 1, 2, 3, info.max, np.inf, np.nan], dtype)
+    every_pair = np.reshape(np.meshgrid(*[np.concatenate([edges, -edges])] * 2), (2, -1))
+    any_bits = np.frombuffer(rng.bytes(160_000), dtype).reshape(2, -1)
+    pairs = np.concatenate([every_pair, any_bits, rng.uniform(-9, 9, (2, 20_000))], 1, dtype=dtype)
+    pairs[np.isnan(pairs)] = np.nan  # The C library tells signalling NaNs from quiet ones.
+    if name == "logaddexp":  # Below 0 the sum cancels, in NumPy too.
+        pairs = pairs[:, (pairs.max(0) > 0) | ~np.isfinite(pairs).all(0)]
+    assert ulps(name, *pairs).max() <= 4
+
+
+def test_whole_powers_are_exact(dtype):
+    n = np.arange(-120, 120, dtype=dtype)
+    np.testing.assert_array_equal(ours("exp2", n), np.exp2(n))
+    np.testing.assert_array_equal(ours("log2", np.exp2(n)), n)
+    bases, exponents = np.arange(11, dtype=dtype)[:, None], np.arange(8, dtype=dtype)
+    np.testing.assert_array_equal(ours("power", bases, exponents), bases.astype(int) ** exponents.astype(int))
+    np.testing.assert_array_equal(ours("hypot", 3 * n, 4 * n), 5 * abs(n))
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sin", "cos"])
 def test_round_values_are_exact_and_bounds_hold(name, dtype):
     x = np.array([0, 1 if name == "log" else 0, -np.inf, np.inf, -1e4, 1e4], dtype)[: 4 if name != "tanh" else 6]
     np.testing.assert_array_equal(ours(name, x), exact(name, x).astype(dtype))
@@ -65,6 +90,7 @@ def test_round_values_are_exact_and_bounds_hold(name, dtype):
         assert abs(ours(name, np.linspace(-25, 25, 200_001, dtype=dtype))).max() <= 1
 
 
+@each_unary
 def test_a_rare_value_does_not_change_its_neighbours(name, dtype):
     x = np.random.default_rng(0).uniform(0, 9, 1001).astype(dtype)
     mixed = x.copy()

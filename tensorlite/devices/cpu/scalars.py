@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.dtypes import DType
-from tensorlite.devices.cpu import vectormath
+from tensorlite.devices.cpu import identities, vectormath
 from tensorlite.devices.cpu.ir import FLOATS, I64, Lanes, align, assemble
 
 Emit = Callable[..., Lanes]
@@ -135,14 +135,15 @@ _FLOAT: dict[str, Emit] = {
     "isinf": lambda x: x.intrinsic("fabs").equals(math.inf),
     "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
     "signbit": lambda x: x.convert("bitcast", f"i{x.dtype.itemsize}") < 0,
-    "power": libm("pow"),
-    # Windows exports no hypotf.
-    "hypot": lambda *pair: cast(libm("hypot")(*(cast(x, np.dtype(np.float64)) for x in pair)), pair[0].dtype),
-    **{name: getattr(vectormath, name) for name in ("exp", "log", "tanh", "erf", "sin", "cos")},
+    "power": lambda x, y: (identities.power if x.dtype.itemsize == 4 else libm("pow"))(x, y),
+    "copysign": lambda x, y: x.intrinsic("copysign", y),
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+    **{name: getattr(vectormath, name) for name in "exp exp2 expm1 log log2 tanh erf sin cos tan arctan2".split()},
+    **{name: getattr(identities, name) for name in "log1p logaddexp hypot sinh cosh arcsin arccos arctan".split()},
+    **{name: getattr(identities, name) for name in ("arcsinh", "arccosh", "arctanh")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: libm(name) for name in ("tan", "sinh", "cosh", "cbrt", "erfc")},
-    **{name: libm(name) for name in ("exp2", "expm1", "log2", "log10", "log1p")},
-    **{f"arc{name}": libm(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{name: libm(name) for name in ("cbrt", "erfc", "log10")},
 }
 _INTEGERS = {**_ANY, **_BITS, **_NUMBER, **_INTEGER}
 _BY_KIND = {

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorlite.devices.cpu.ir import Lanes
+from tensorlite.devices.cpu.ir import Lanes, align
 
 # fmt: off
 # (expm1(x) - x) / x**2
@@ -22,7 +22,7 @@ _EXPM1 = {
         0.00019841269769419956, 2.480150563476371e-05, 2.755737029508868e-06, 2.762587788809618e-07,
         2.5063762619992574e-08),
 }
-# Each of the next three is (f(x) / x - 1) / x**2, in powers of x**2.
+# Each of the next four is (f(x) / x - 1) / x**2, in powers of x**2.
 _TANH = {
     4: (-0.33331272, 0.13110583),
     8: (-0.3333333333333249, 0.1333333333278476, -0.05396825278338331, 0.02186937079965321, -0.008857311240241078,
@@ -32,6 +32,14 @@ _ATANH = {
     4: (0.33333388, 0.19988792, 0.14935432),
     8: (0.3333333333333367, 0.19999999999708334, 0.1428571437101582, 0.1111109930150805, 0.09091781530933307,
         0.07657038279412617, 0.07397873112065136),
+}
+_ATAN = {
+    4: (-0.33333153, 0.19993767, -0.14211003, 0.106657885, -0.07551747, 0.043206453, -0.016364759, 0.0029199538),
+    8: (-0.3333333333333307, 0.19999999999951756, -0.14285714282588605, 0.11111111007357775, -0.09090907008065277,
+        0.07692279891773508, -0.0666640444433749, 0.05880529918963847, -0.05253527216563902, 0.04722349662573529,
+        -0.042192465749895935, 0.03664321365631419, -0.029905822063996793, 0.021987157601068036,
+        -0.013902641682433107, 0.0071979219028070794, -0.0028856236896885987, 0.0008315630276412472,
+        -0.00015221157829823457, 1.3230016609708523e-05),
 }
 _SIN = {
     4: (-0.16666654, 0.008332106, -0.00019507883),
@@ -111,17 +119,50 @@ def _from_exponent(biased: Lanes, like: Lanes) -> Lanes:
     return (biased << np.finfo(like.dtype).nmant).convert("bitcast", like.dtype)
 
 
-def exp(x: Lanes) -> Lanes:
+def unless(rare: Lanes, usual: Lanes, name: str, *operands: Lanes) -> Lanes:
+    """Return `usual`, except in the `rare` lanes, which get the C library's function of that name."""
+    function, dtype, lanes = usual.function, usual.dtype, usual.lanes
+    result = function.variable(usual)
+    with function.when(rare.any(), rarely=True):
+        arrays = [function.scratch(dtype, lanes) for _ in operands]
+        for array, x in zip(arrays, operands, strict=True):
+            array.store(x.spread(lanes), lanes)
+        with function.loop(0, lanes) as lane:
+            numbers = [(array + lane).load() for array in arrays]
+            (arrays[0] + lane).store(function.call(name + "f" * (dtype.itemsize == 4), *numbers))
+        result.set(rare.select(arrays[0].load(lanes), usual))
+    return result.get()
+
+
+def _less_halvings(x: Lanes, n: Lanes) -> Lanes:
+    """Return x - n * ln(2)."""
+    high, low = _LN2[x.dtype.itemsize]
+    return _fma(n, -low, _fma(n, -high, x))
+
+
+def _exponential(per_doubling: float, x: Lanes) -> Lanes:
+    """Return 2 ** (x / per_doubling), where that is ln(2) or 1."""
     info = np.finfo(x.dtype)
     # A masked score is -inf, and some processors take a hundred cycles over a product that underflows.
-    vanishes, high = x < (info.minexp - info.nmant - 2) * math.log(2), (info.maxexp + 1) * math.log(2)
+    vanishes, high = x < (info.minexp - info.nmant - 2) * per_doubling, (info.maxexp + 1) * per_doubling
     x = vanishes.select(0, (x > high).select(high, x))
-    n, exponent = _nearest(x, 1 / math.log(2), 2 * _bias(x))
-    high, low = _LN2[x.dtype.itemsize]
-    r = _fma(n, -low, _fma(n, -high, x))
+    n, exponent = _nearest(x, 1 / per_doubling, 2 * _bias(x))
+    r = (x - n) * math.log(2) if per_doubling == 1 else _less_halvings(x, n)
     half = exponent >> 1  # Two factors, because 2**n itself may overflow or be subnormal.
     power = _fma(r, _fma(r, _polynomial(r, _EXPM1), 1), 1) * _from_exponent(half, x)
     return vanishes.select(0, power * _from_exponent(exponent - half, x))
+
+
+exp, exp2 = partial(_exponential, math.log(2)), partial(_exponential, 1)
+
+
+def expm1(x: Lanes) -> Lanes:
+    clamped = _clamp(x, -40, (np.finfo(x.dtype).maxexp + 0.4) * math.log(2))
+    n, exponent = _nearest(clamped, 1 / math.log(2), _bias(x) - 1)
+    r = _less_halvings(clamped, n)
+    half = _from_exponent(exponent, x)  # Of 2**n, which itself may overflow.
+    small = _fma(r * r, _polynomial(r, _EXPM1), r)
+    return n.equals(0).select(small, 2 * _fma(half, small, half - 0.5)).intrinsic("copysign", x)
 
 
 def tanh(x: Lanes) -> Lanes:
@@ -147,7 +188,8 @@ def erf(x: Lanes) -> Lanes:
     return _fma(power, _fma(r * r, _polynomial(r, _EXPM1), r), power - 1).intrinsic("copysign", x)
 
 
-def log(x: Lanes) -> Lanes:
+def _logarithm(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Return a whole number n and a small one m, for which log(x) = n * ln(2) + m."""
     function, info = x.function, np.finfo(x.dtype)
     whole = 2.0**info.nmant  # Its low bits count in ones.
     normal, offset = (
@@ -171,30 +213,48 @@ def log(x: Lanes) -> Lanes:
     s = f / (f + 2)
     square = s * s
     doubled = {size: [2 * each for each in row] for size, row in _ATANH.items()}
-    return _fma(n, math.log(2), _fma(s, _fma(square, _polynomial(square, doubled), -f), f))
+    return n, _fma(s, _fma(square, _polynomial(square, doubled), -f), f)
 
 
-def _wave(name: str, quarters: int, x: Lanes) -> Lanes:
-    """Return the sine of x plus some quarter turns, which the C library knows as `name`."""
-    function, size = x.function, x.dtype.itemsize
-    n, quadrant = _nearest(x, 2 / math.pi, quarters)
+def log(x: Lanes) -> Lanes:
+    n, m = _logarithm(x)
+    return _fma(n, math.log(2), m)
+
+
+def log2(x: Lanes) -> Lanes:
+    n, m = _logarithm(x)
+    return _fma(m, 1 / math.log(2), n)
+
+
+def arctan2(y: Lanes, x: Lanes) -> Lanes:
+    """Find the angle within the first eighth of the circle, and reflect it to where it belongs."""
+    y, x = align(y, x)
+    rise, run = y.intrinsic("fabs"), x.intrinsic("fabs")
+    steep = rise > run
+    slope = steep.select(run, rise) / steep.select(rise, run)
+    slope = rise.equals(run).select((rise > 0).select(1, rise), slope)  # For two zeros, or two infinities.
+    square = slope * slope
+    angle = _fma(slope * square, _polynomial(square, _ATAN), slope)
+    angle = steep.select(math.pi / 2 - angle, angle)
+    behind = x.convert("bitcast", f"i{x.dtype.itemsize}") < 0
+    return behind.select(math.pi - angle, angle).intrinsic("copysign", y)
+
+
+def _circular(name: str, x: Lanes) -> Lanes:
+    """Return "sin", "cos" or "tan" from the sine and cosine of what is left after some quarter turns."""
+    size = x.dtype.itemsize
+    n, quadrant = _nearest(x, 2 / math.pi, name == "cos")
     r = x
     for part in _HALF_PI[size]:
         r = n.intrinsic("fma", -part, r)  # These cancel, so they must be fused on every processor.
     square = r * r
     sine, cosine = r * _fma(square, _polynomial(square, _SIN), 1), _fma(square, _polynomial(square, _COS), 1)
     odd = (quadrant << (8 * size - 1)).convert("bitcast", f"i{size}") < 0
-    sign = (quadrant >> 1) << (8 * size - 1)
-    result = function.variable((_bits(odd.select(cosine, sine)) ^ sign).convert("bitcast", x.dtype))
-
-    huge = x.intrinsic("fabs") > _LARGEST_ANGLE[size]
-    with function.when(huge.any(), rarely=True):
-        angles = function.scratch(x.dtype, x.lanes)
-        angles.store(x, x.lanes)
-        with function.loop(0, x.lanes) as lane:
-            (angles + lane).store(function.call(name + "f" * (size == 4), (angles + lane).load()))
-        result.set(huge.select(angles.load(x.lanes), result.get()))
-    return result.get()
+    if name == "tan":
+        result = odd.select(-cosine, sine) / odd.select(sine, cosine)
+    else:
+        result = (_bits(odd.select(cosine, sine)) ^ ((quadrant >> 1) << (8 * size - 1))).convert("bitcast", x.dtype)
+    return unless(x.intrinsic("fabs") > _LARGEST_ANGLE[size], result, name, x)
 
 
-sin, cos = partial(_wave, "sin", 0), partial(_wave, "cos", 1)
+sin, cos, tan = (partial(_circular, name) for name in ("sin", "cos", "tan"))
