@@ -1,4 +1,4 @@
-"""The calls that sweep.py times: each one that a test record makes, and each layer, in tensorlite, NumPy and PyTorch."""
+"""The calls that sweep.py times, in tensorlite, NumPy and PyTorch: those of the test records, layers and tools."""
 
 import contextlib
 import functools
