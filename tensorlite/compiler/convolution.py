@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -72,7 +73,7 @@ def _offsets(layout: Layout) -> np.ndarray:
 def _patch_product(build: Builder, x: Array, right: Array, window: Window, transposed: bool) -> Array:
     """Multiply each part of the batch and group's patches, or their transpose, by its matrix in `right`."""
     parts, groups, inner, columns = right.layout.shape
-    if columns < 2 or not inner or not x.layout.size or not build.supports("matmul", [x.dtype] * 3):
+    if not columns or not inner or not x.layout.size or not build.supports("matmul", [x.dtype] * 3):
         raise Unsupported
     positions = window.positions(x.layout.shape[2:])
     images = build.whole(padded(build, channels_last(x), window, 0))
@@ -90,9 +91,30 @@ def _patch_product(build: Builder, x: Array, right: Array, window: Window, trans
     return build.product([images, build.stored(right), *tables], (parts, groups, len(rows), columns), left)
 
 
+def _depthwise(build: Builder, x: Array, factors: Array, window: Window, groups: int, axes: Sequence[int]) -> Array:
+    """Multiply `(batch, *positions, *window.size, channels in a group, groups)` by `factors`, and sum over `axes`.
+
+    With one output to a group there is no matrix product, so the vectors run across the groups.
+    """
+    if not x.layout.size:
+        raise Unsupported
+    images = padded(build, channels_last(x), window, 0)
+    images = build.whole(images) if groups > 1 else images
+    *shape, channels = (layout := window_layout(images.layout, window, window.positions(x.layout.shape[2:]))).shape
+    *strides, step = layout.strides
+    each = channels // groups
+    patches = images._replace(layout=Layout((*shape, each, groups), (*strides, step, each * step), layout.offset))
+    terms = build.map("multiply", [patches, factors], x.dtype, order=range(len(shape) + 2))
+    return build.reduce("add", terms, axes, tuple([n for at, n in enumerate(terms.layout.shape) if at not in axes]))
+
+
 def convolve_images(build: Builder, x: Array, weight: Array, *, window: Window, groups: int) -> list[Array]:
     outputs, *rest = weight.layout.shape
     batch, positions, each = x.layout.shape[0], window.positions(x.layout.shape[2:]), outputs // groups
+    if each == 1:
+        taps = permuted(weight, (*range(2, window.ndim + 2), 1, 0))
+        taps = build.copy(taps) if type(taps) is Ref else taps
+        return [channels_first(_depthwise(build, x, taps, window, groups, range(1 + window.ndim, 2 + 2 * window.ndim)))]
     grouped = build.reshape(weight, (groups, each, *rest))
     filters = build.reshape(permuted(grouped, (0, *range(3, len(rest) + 2), 2, 1)), (1, groups, math.prod(rest), each))
     product = permuted(_patch_product(build, x, filters, window, False), (0, 2, 1, 3))
@@ -102,6 +124,10 @@ def convolve_images(build: Builder, x: Array, weight: Array, *, window: Window, 
 def correlate_images(build: Builder, x: Array, y: Array, *, window: Window, groups: int) -> list[Array]:
     batch, outputs, *positions = y.layout.shape
     channels, each = x.layout.shape[1] // groups, outputs // groups
+    if each == 1:
+        slopes = sliced(build.whole(channels_last(y)), ..., *[None] * (window.ndim + 1), slice(None))
+        weights = _depthwise(build, x, slopes, window, groups, range(1 + window.ndim))
+        return [permuted(weights, (window.ndim + 1, window.ndim, *range(window.ndim)))]
     rows, inner = channels * math.prod(window.size), batch * math.prod(positions)
     most = 4 * split_k(rows, inner, each)
     parts = max([count for count in range(1, most + 1) if batch % count == 0], default=1)

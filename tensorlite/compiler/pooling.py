@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.compiler.builder import INDEX, Builder, Unsupported
-from tensorlite.compiler.convolution import channels_first, channels_last, padded, window_layout
+from tensorlite.compiler.convolution import channels_first, channels_last, convolve_transposed, padded, window_layout
 from tensorlite.compiler.operations import Array
 from tensorlite.core.layout import Layout
 from tensorlite.primitives.neural.pooling import places
@@ -37,11 +37,11 @@ def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ..
     best, offset = build.cast(-math.inf, x.dtype), build.constant(offsets[first][..., None].astype(narrow))
     for tap, moved in zip(np.ndindex(window.size), offsets.tolist(), strict=True):
         rival = images._replace(layout=windows.subscript(front + tap))
-        wins = build.map(
-            "logical_or", [build.map("greater", [rival, best], flag), build.map("isnan", [rival], flag)], flag
+        stays = build.map(
+            "logical_or", [build.map("less_equal", [rival, best], flag), build.map("isnan", [best], flag)], flag
         )
-        offset = build.map("where", [wins, build.cast(moved, narrow), offset], narrow)
-        best = build.map("where", [wins, rival, best], x.dtype)
+        offset = build.map("where", [stays, offset, build.cast(moved, narrow)], narrow)
+        best = build.map("where", [stays, best, rival], x.dtype)
     winners = build.map("add", [offset, build.constant(corners[..., None].astype(narrow))], narrow)
     indices: Any = channels_first(build.cast(winners, INDEX))
     if _is_tiling(window, extents):
@@ -79,9 +79,13 @@ def sum_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ..
 
 
 def sum_unpool(build: Builder, y: Array, *, window: Window, extents: tuple[int, ...]) -> list[Array]:
-    if len(y.layout.shape) != window.ndim + 2 or not y.layout.size or not _is_tiling(window, extents):
+    if len(y.layout.shape) != window.ndim + 2 or not y.layout.size:
         raise Unsupported
     batch, channels, *positions = y.layout.shape
+    if not _is_tiling(window, extents):
+        shape = (channels, 1, *window.size)
+        ones = build.cast(1, y.dtype)._replace(layout=Layout(shape, (0,) * len(shape)))
+        return convolve_transposed(build, y, ones, window=window, groups=channels, extents=extents)
     cells = build.reshape(channels_last(y), (batch, *(size for count in positions for size in (count, 1)), channels))
     spread = cells.layout.broadcast((batch, *itertools.chain(*zip(positions, window.size, strict=True)), channels))
     return [channels_first(build.reshape(cells._replace(layout=spread), (batch, *extents, channels)))]

@@ -1,5 +1,6 @@
 """Native code against NumPy: every scalar operation at its special values, and random programs of odd sizes."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -136,10 +137,12 @@ def test_convolution_and_pooling_compile_to_what_their_kernels_give(data):
     shapes = (draw(1, 3), groups * channels, *draw(9, 12, 2)), (groups * outputs, channels, *size)
     x, weight = (rng.integers(-3, 4, shape).astype(np.float64) for shape in shapes)
     pooling = draw(2, 3), draw(1, 3), draw(0, 1)
+    sum_pool = functools.partial(tl.nn.functional.avg_pool2d, divisor_override=1)
 
     def loss(x, weight):
         y = tl.nn.functional.conv2d(x, weight, **options)
-        return (y * y).sum() + (tl.nn.functional.max_pool2d(y + 1, *pooling) ** 2).sum()
+        pooled = [pool(y + 1, *pooling) for pool in (tl.nn.functional.max_pool2d, sum_pool)]
+        return sum((each * each).sum() for each in (y, *pooled))
 
     both = tl.value_and_grad(loss, (0, 1))
     assert_same(compiled_call(both, x, weight), both(x, weight))

@@ -22,6 +22,8 @@ PROGRAMS = {
     ),
     "selections": (lambda x, y: tl.where(x > y, F.relu(x), 0) + tl.maximum(x, y) ** 1.0, [(301, 233), (233,)]),
     "images": (lambda x, w: F.max_pool2d(F.conv2d(x, w, None, 2, 1), 3, 2), [(5, 6, 47, 43), (19, 6, 3, 3)]),
+    "depthwise": (lambda x, w: F.avg_pool2d(F.conv2d(x, w, groups=9), 3, 2, 1), [(5, 9, 47, 43), (9, 1, 3, 2)]),
+    "elementary": (lambda x, y: tl.arctan2(tl.log1p(tl.cosh(x)), tl.logaddexp(x, y)), [(301, 233), (233,)]),
     "attention": (lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), [(3, 171, 9)] * 3),
     "factors": (
         lambda x, b: tl.scipy.linalg.solve_triangular(tl.linalg.cholesky(x @ x.T + 99 * tl.eye(131)), b, lower=True),

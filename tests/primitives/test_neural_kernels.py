@@ -37,7 +37,9 @@ def test_a_convolution_of_several_runs_of_images_and_its_adjoints_agree_with_the
     assert_allclose(np.vdot(of_w, dw), np.vdot(g, conv2d(x, dw, padding=(1, 1))))
 
 
-def test_a_convolutions_workspace_does_not_grow_with_the_batch():
+def test_the_numpy_convolutions_workspace_does_not_grow_with_the_batch(monkeypatch):
+    monkeypatch.setattr("tensorlite.graph.eager_fusion.fused", lambda *arguments: None)
+
     def workspace(batch):
         x, w = normals((batch, 4, 32, 32), (1, 4, 5, 5), dtype=np.float32)
         return peak_bytes(F.conv2d, x, w) - 2 * x.nbytes  # Unfolding all of it would take 19 times its size.

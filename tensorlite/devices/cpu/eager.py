@@ -62,8 +62,12 @@ def _is_slow_in_numpy(*arrays: Any) -> bool:
     return loops.itersize >= _FEW_PASSES or (loops.itersize > 0 and loops.itersize // len(loops[0]) >= _INNER_LOOPS)
 
 
+def _are_arrays(*operands: Any) -> bool:
+    return all(type(x) is np.ndarray for x in operands)
+
+
 def _has_slow_arithmetic(x: Any, y: Any) -> Any:
-    if type(x) is not np.ndarray or type(y) is not np.ndarray:
+    if not _are_arrays(x, y):
         return False
     return (
         x.nbytes >= 2 * _ONE_PASS if x.shape == y.shape else x.size * y.size >= _FEW_PASSES and _is_slow_in_numpy(x, y)
@@ -82,12 +86,17 @@ _LAYERS = {
     **_IMAGES,
     **_each("correlate_images", _has_many_taps),
     **_each("gelu tanh_gelu silu gelu_slope tanh_gelu_slope silu_slope sigmoid", _from(_MANY_PASSES)),
+    **_each("relu", _from(_FEW_PASSES)),
     **_each("standardize log_softmax", _from(_MANY_PASSES)),
     **_each("attention attention_gradients", _has_many_scores),
 }
+_SLOW_IN_NUMPY = (
+    "exp2 expm1 log2 log1p logaddexp hypot tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh"
+)
 _WARNING = {
     **_each("add subtract multiply divide", _has_slow_arithmetic),
     **_each("exp log tanh erf sin cos", lambda x: x.size * x.itemsize**2 >= _ONE_PASS),
+    **_each(_SLOW_IN_NUMPY, lambda *xs: _are_arrays(*xs) and max(x.size for x in xs) >= _MANY_PASSES),
     **_each("sqrt square", _from(_ONE_PASS)),
     **_each("sum", _has_slow_reduction),
 }
@@ -96,7 +105,6 @@ _ON_THE_TAPE = {
     **_WARNING,
     **_each("max min", _has_slow_reduction),
     **_each("cholesky solve_triangular", _from(_MANY_PASSES)),
-    **_each("relu", _from(_FEW_PASSES)),
     **_each("where", _has_many_choices),
     **_each("matmul", _has_many_products),
 }

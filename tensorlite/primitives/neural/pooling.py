@@ -49,23 +49,23 @@ def places(window: Window, extents: tuple[int, ...]) -> tuple[np.ndarray, np.nda
     return corners, offsets.ravel(), first
 
 
+@lru_cache(maxsize=16)
+def _members(window: Window, extents: tuple[int, ...]) -> np.ndarray:
+    """Return the flat indices in each position of a window, a row for each. Its first stands in for any padding."""
+    corners, offsets, first = places(window, extents)
+    members = np.repeat((corners + offsets[first])[..., None], len(offsets), -1)
+    for tap, (written, _) in enumerate(taps(window, extents)):
+        members[..., tap][written] = corners[written] + offsets[tap]
+    return members.reshape(-1, len(offsets))
+
+
 def _max_pool(xp: Any, x: Any, *, window: Window, extents: Shape) -> tuple[Any, Any]:
+    members, planes = xp.asarray(_members(window, extents)), x.reshape(-1, math.prod(extents))
+    indices, starts = xp.empty((len(planes), len(members)), xp.intp), xp.arange(0, members.size, members.shape[1])
+    for run in pieces(len(planes), _WORKSPACE // members.size):
+        indices[run] = members.take(starts + planes[run].take(members, 1).argmax(-1))
     shape = _pooled_shape(x, window, extents)
-    corners, offsets, first = map(xp.asarray, places(window, extents))
-    planes = x.reshape(-1, *extents)
-    values = xp.full((len(planes), *first.shape), -math.inf, x.dtype)
-    indices = xp.empty(values.shape, xp.intp)
-    for run in pieces(len(planes), _WORKSPACE // first.size):
-        best = values[run]
-        winner = xp.broadcast_to(first, best.shape).copy()
-        for tap, (written, read) in enumerate(taps(window, extents)):
-            rival, leader, leading_tap = xp.ascontiguousarray(planes[run][read]), best[written], winner[written]
-            # Taps only grow, so a maximum notes the new winners. A masked write would be many times slower.
-            wins = (rival > leader) | (rival != rival)
-            xp.maximum(leading_tap, wins * first.dtype.type(tap), out=leading_tap)
-            xp.maximum(leader, rival, out=leader)
-        xp.add(corners, offsets.take(winner), out=indices[run])
-    return values.reshape(shape), indices.reshape(shape)
+    return planes[xp.arange(len(planes))[:, None], indices].reshape(shape), indices.reshape(shape)
 
 
 def _max_unpool(xp: Any, y: Any, indices: Any, *, extents: Shape) -> Any:
