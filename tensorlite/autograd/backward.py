@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from tensorlite.autograd import masked, plain
+from tensorlite.autograd.batching import Batch
 from tensorlite.autograd.freeing import has_nan
 from tensorlite.autograd.nan_checks import any_nan, can_check_values
 from tensorlite.autograd.state import USED_UP, BackwardPass, GradientCallback, conjugated
@@ -18,7 +19,8 @@ from tensorlite.core.effects import REMOTE_LEAF
 from tensorlite.core.modes import current, restore
 from tensorlite.core.profiler import active_profiler
 from tensorlite.core.tape import Node, can_flow
-from tensorlite.core.value import Value
+from tensorlite.core.value import PRIVATE, Spec, Value
+from tensorlite.primitives.shapes import copy
 
 
 class Seed(NamedTuple):
@@ -122,3 +124,11 @@ def between(targets: Collection[Node], outputs: Sequence[Node]) -> tuple[set[Nod
     # Every newer node has been visited, so only leaves and older nodes are left to ask.
     outside = [node for node in reached - inside if node.rank > oldest or not node.parents]
     return inside, can_flow(*outside, *(node for node in above if node not in inside))
+
+
+def as_gradient(value: Value) -> Value:
+    """Return a cotangent laid out like an ordinary array, where it is a broadcast or some other view."""
+    whole: Any = value.data if type(value.data) is Batch else value
+    if isinstance(whole.data, Spec) or is_recording():
+        return copy(value, order="C")
+    return value if whole.data.flags.c_contiguous and whole.memory == PRIVATE else copy(value, order="C")

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.backward import Seed, backpropagate, is_recording
-from tensorlite.autograd.batching import Batch
+from tensorlite.autograd.backward import Seed, as_gradient, backpropagate
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import TAPED, UNTAPED, current, restores_mode
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import Hooks, can_flow, new_node
-from tensorlite.core.value import PRIVATE, SHARED, Spec, Value
+from tensorlite.core.value import SHARED, Value
 from tensorlite.handle.dispatch import FUNCTIONS
-from tensorlite.handle.memory import Handle, Root, View, is_leaf, replace, snapshot, value_of, write
+from tensorlite.handle.memory import Handle, Root, View, is_leaf, replace, value_of, write
 from tensorlite.handle.operands import as_value
 from tensorlite.primitives.pointwise import add
-from tensorlite.primitives.shapes import copy, detach
+from tensorlite.primitives.shapes import detach, snapshot
 
 around_backward: Callable[[Any, bool], AbstractContextManager[Any]] | None = None
 """Set once gradients are shared with other ranks. Given the root node and `create_graph`, it yields a `Hear`."""
@@ -139,14 +138,6 @@ def seed_for(output: Value, gradient: Any, caller: str) -> Value:
         )
     one = np.ones(output.shape, dtype) if output.shape else dtype.type(1)
     return Value(output.device.from_host(one), output.device)
-
-
-def as_gradient(value: Value) -> Value:
-    """Return a cotangent laid out like an ordinary array, where it is a broadcast or some other view."""
-    whole: Any = value.data if type(value.data) is Batch else value
-    if isinstance(whole.data, Spec) or is_recording():
-        return copy(value, order="C")
-    return value if whole.data.flags.c_contiguous and whole.memory == PRIVATE else copy(value, order="C")
 
 
 @restores_mode

@@ -15,11 +15,11 @@ from tensorlite.core.sizes import Size, broadcast_shapes, same, shape_of
 from tensorlite.core.value import Value
 from tensorlite.handle import fast_path
 from tensorlite.handle.host_access import peek
-from tensorlite.handle.memory import Handle, Step, is_scalar, is_written_back, snapshot, value_of, write
+from tensorlite.handle.memory import Handle, Step, is_scalar, is_written_back, value_of, write
 from tensorlite.handle.operands import as_dtype, as_value, holds_tensors
 from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import cast, where
-from tensorlite.primitives.shapes import inverse, permute, reshape, subscript
+from tensorlite.primitives.shapes import inverse, permute, reshape, snapshot, subscript
 
 _INTP = np.dtype(np.intp)
 _WHOLE = slice(None)

@@ -22,7 +22,7 @@ from tensorlite.core.tape import can_flow
 from tensorlite.core.value import PRIVATE, SHARED, WINDOW, Spec, Value, is_writeable, layout_of
 from tensorlite.primitives.indexing import assign, gather, region
 from tensorlite.primitives.pointwise import imag, make_complex, real
-from tensorlite.primitives.shapes import WRITABLE_VIEWS, copy, detach, permute, reshape, subscript
+from tensorlite.primitives.shapes import WRITABLE_VIEWS, detach, permute, reshape, subscript
 
 Step = tuple[Primitive, dict[str, Any]]
 """A view primitive and its params; or `real` or `imag`; or `gather` with its 0-d `indices`."""
@@ -108,11 +108,6 @@ def follow(value: Value, steps: Sequence[Step]) -> Value:
     for primitive, params in steps:
         value = gather(value, *params["indices"]) if primitive is gather else apply_unary(primitive, value, params)
     return value
-
-
-def snapshot(value: Value) -> Value:
-    """Return `value` in a form that can be kept: later writes neither change it nor pay for it."""
-    return copy(value) if value.memory else value
 
 
 # Views

@@ -15,13 +15,14 @@ from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.modes import current
 from tensorlite.core.sizes import Shape, broadcast_shapes
 from tensorlite.handle.dispatch import implements
-from tensorlite.handle.memory import snapshot, value_of
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import device_of, holds_tensors
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.arguments import as_shape, on_host
 from tensorlite.ops.conversion import array, as_tensor, asarray
 from tensorlite.ops.creation import zeros, zeros_like
 from tensorlite.ops.shapes import expand_dims, moveaxis, reshape
+from tensorlite.primitives.shapes import snapshot
 
 __all__ = ["apply_along_axis", "apply_over_axes", "piecewise", "vectorize"]
 

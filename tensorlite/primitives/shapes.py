@@ -13,7 +13,7 @@ from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import Shape, Size, broadcast_shapes, could_be_same, same, shape_of, typical
 from tensorlite.core.tape import unchanged
-from tensorlite.core.value import Spec
+from tensorlite.core.value import Spec, Value
 
 
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:
@@ -217,3 +217,8 @@ def join(parts: Sequence[Any], axis: int) -> Any:
     """Concatenate Values of one dtype."""
     lengths = [shape[axis] if axis < len(shape) else 0 for shape in map(shape_of, parts)]
     return concatenate(*parts, axis=axis, edges=tuple(accumulate(lengths, initial=0)))
+
+
+def snapshot(value: Value) -> Value:
+    """Return `value` in a form that can be kept: later writes neither change it nor pay for it."""
+    return copy(value) if value.memory else value

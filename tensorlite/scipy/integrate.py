@@ -20,12 +20,13 @@ from tensorlite.core.modes import current, using
 from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import record
-from tensorlite.handle.memory import snapshot, value_of
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.conversion import asarray, tensor
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import atleast_1d
+from tensorlite.primitives.shapes import snapshot
 from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
 from tensorlite.transforms.autodiff.grad import jvp
 from tensorlite.transforms.opaque import Opaque

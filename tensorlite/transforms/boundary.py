@@ -15,9 +15,10 @@ from tensorlite.core.nests import Structure, flatten, map_leaves
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import Value
 from tensorlite.handle.host_access import share
-from tensorlite.handle.memory import is_scalar, snapshot, value_of
+from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
+from tensorlite.primitives.shapes import snapshot
 
 _NUMERIC = Tensor | np.ndarray | np.generic | int | float | complex
 _ATOMS = frozenset({bool, int, float, str, type(None)})

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+from tensorlite.autograd.segment import filled, pullback_of
 from tensorlite.core.device import Device
 from tensorlite.core.modes import using
 from tensorlite.core.value import Spec, Value
 from tensorlite.primitives.calls import call
 from tensorlite.primitives.shapes import copy, join, reshape, subscript
-from tensorlite.transforms.autodiff.linearize import filled
-from tensorlite.transforms.routine import pullback_of
 
 
 class Opaque:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from tensorlite.autograd.batching import apply_batching_rule
-from tensorlite.autograd.state import conjugated
+from tensorlite.autograd.segment import has_custom_rule, pullback_of
 from tensorlite.core.device import Device, Executable
 from tensorlite.core.device import device as find_device
 from tensorlite.core.layout import Layout
@@ -20,8 +20,7 @@ from tensorlite.core.value import PRIMITIVES, Value
 from tensorlite.graph.replay import replay, run
 from tensorlite.graph.rewrites import prune, record, specialize
 from tensorlite.primitives.calls import call
-from tensorlite.primitives.shapes import detach, with_batch
-from tensorlite.transforms.autodiff.linearize import Segment, filled, has_custom_rule, watch
+from tensorlite.primitives.shapes import with_batch
 
 _MOST_LAYOUTS = 16
 
@@ -101,23 +100,6 @@ def run_in_parts(program: Program, inputs: Sequence[Value]) -> list[Value]:
         return run(instruction, operands, **options)
 
     return replay(program, inputs, step)
-
-
-def pullback_of(
-    function: Callable[..., Sequence[Value]], wanted: Sequence[bool], seeded: Sequence[bool], masked: bool
-) -> Callable[..., list[Value]]:
-    """Return the pullback of a function of Values, in the form that `Routine.pullback` has it."""
-    count = sum(seeded)
-
-    def backward(*values: Value) -> list[Value]:
-        inputs = [watch(value) if flag else value for value, flag in zip(values, wanted, strict=False)]
-        segment = Segment(list(compress(inputs, wanted)), list(compress(function(*inputs), seeded)), True)
-        given = values[len(wanted) :]
-        gradients, masks = segment.pull([conjugated(g) for g in given[:count]], given[count:], masking=masked)
-        lives = [detach(mask or filled(1, g)) for g, mask in zip(gradients, masks, strict=True)] if masked else []
-        return [*map(conjugated, gradients), *lives]
-
-    return backward
 
 
 def replay_batched(

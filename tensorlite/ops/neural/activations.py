@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.fast_apply import apply_unary
@@ -13,11 +15,54 @@ from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import exp, expm1, log1p, tanh
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.arguments import beside, finished, floating, in_dtype, per_channel, widened
+from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import where
 from tensorlite.primitives import pointwise, reductions
 from tensorlite.primitives.neural import activations
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+@fuses
+def _hardtanh(x: Tensor, low: Any, high: Any) -> Tensor:
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+@fuses
+def _leaky_relu(x: Tensor, slope: Any) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+@fuses
+def _elu(x: Tensor, alpha: Any) -> Tensor:
+    positive = x > 0
+    return where(positive, x, alpha * expm1(where(positive, 0, x)))
+
+
+@fuses
+def _logsigmoid(x: Tensor) -> Tensor:
+    positive = x > 0
+    return where(positive, 0, x) - log1p(exp(where(positive, -x, x)))
+
+
+@fuses
+def _softplus(x: Tensor, beta: Any, threshold: Any) -> Tensor:
+    scaled = beta * x
+    return where(scaled > threshold, x, _logsigmoid(-scaled) / -beta)
+
+
+@fuses
+def _glu(x: Tensor, axis: int) -> Tensor:
+    first, second = split(x, 2, axis)
+    return first * sigmoid(second)
+
+
+_hardsigmoid = fuses(lambda x: _hardtanh(x + 3, 0.0, 6.0) / 6)
+_hardswish = fuses(lambda x: x * _hardsigmoid(x))
+_selu = fuses(lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA))
+_mish = fuses(lambda x: x * tanh(softplus(x)))
+_softsign = fuses(lambda x: x / (1 + abs(x)))
+_softmax = fuses(lambda x, axis: exp(_log_softmax(x, axis)))
 
 
 def relu(input: ArrayLike, inplace: bool = False) -> Tensor:
@@ -30,8 +75,7 @@ def hardtanh(input: ArrayLike, min_val: float = -1.0, max_val: float = 1.0, inpl
     """Limit the elements to a range, with a slope of 0 at its ends."""
     if min_val > max_val:
         raise ValueError(f"hardtanh's min_val {min_val} is above its max_val {max_val}")
-    x = floating(input)
-    return finished(input, where(x <= min_val, min_val, where(x >= max_val, max_val, x)), inplace)
+    return finished(input, _hardtanh(floating(input), min_val, max_val), inplace)
 
 
 def relu6(input: ArrayLike, inplace: bool = False) -> Tensor:
@@ -41,18 +85,17 @@ def relu6(input: ArrayLike, inplace: bool = False) -> Tensor:
 
 def hardsigmoid(input: ArrayLike, inplace: bool = False) -> Tensor:
     """Return `relu6(input + 3) / 6`."""
-    return finished(input, relu6(floating(input) + 3) / 6, inplace)
+    return finished(input, _hardsigmoid(floating(input)), inplace)
 
 
 def hardswish(input: ArrayLike, inplace: bool = False) -> Tensor:
     """Return `input * hardsigmoid(input)`."""
-    return finished(input, floating(input) * hardsigmoid(input), inplace)
+    return finished(input, _hardswish(floating(input)), inplace)
 
 
 def leaky_relu(input: ArrayLike, negative_slope: ArrayLike = 0.01, inplace: bool = False) -> Tensor:
     """Return the positive elements as they are, and the others times `negative_slope`."""
-    x = floating(input)
-    return finished(input, where(x > 0, x, x * negative_slope), inplace)
+    return finished(input, _leaky_relu(floating(input), negative_slope), inplace)
 
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
@@ -65,14 +108,12 @@ def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
 
 def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return the positive elements as they are, and `alpha * (exp(input) - 1)` for the others."""
-    x = floating(input)
-    positive = x > 0
-    return finished(input, where(positive, x, alpha * expm1(where(positive, 0, x))), inplace)
+    return finished(input, _elu(floating(input), alpha), inplace)
 
 
 def selu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """Return the multiple of `elu` that keeps a mean of 0 and a variance of 1."""
-    return finished(input, _SELU_SCALE * elu(input, _SELU_ALPHA), inplace)
+    return finished(input, _selu(floating(input)), inplace)
 
 
 def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
@@ -91,9 +132,7 @@ def sigmoid(input: ArrayLike) -> Tensor:
 
 def logsigmoid(input: ArrayLike) -> Tensor:
     """Return the logarithm of `sigmoid`, without overflow."""
-    x = floating(input)
-    positive = x > 0
-    return where(positive, 0, x) - log1p(exp(where(positive, -x, x)))
+    return _logsigmoid(floating(input))
 
 
 def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
@@ -103,27 +142,23 @@ def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
 
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return `log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` is above `threshold`."""
-    x = floating(input)
-    scaled = beta * x
-    return where(scaled > threshold, x, logsigmoid(-scaled) / -beta)
+    return _softplus(floating(input), beta, threshold)
 
 
 def mish(input: ArrayLike, inplace: bool = False) -> Tensor:
     """Return `input * tanh(softplus(input))`."""
-    return finished(input, floating(input) * tanh(softplus(input)), inplace)
+    return finished(input, _mish(floating(input)), inplace)
 
 
 def softsign(input: ArrayLike) -> Tensor:
     """Return `input / (1 + abs(input))`."""
-    x = floating(input)
-    return x / (1 + abs(x))
+    return _softsign(floating(input))
 
 
 @implements()
 def glu(input: ArrayLike, axis: int = -1) -> Tensor:
     """Return the first half along `axis`, times the `sigmoid` of the second."""
-    first, second = split(floating(input), 2, axis)
-    return first * sigmoid(second)
+    return _glu(floating(input), axis)
 
 
 def _log_softmax(input: ArrayLike, axis: int) -> Tensor:
@@ -147,4 +182,4 @@ def log_softmax(input: ArrayLike, axis: int = -1) -> Tensor:
 def softmax(input: ArrayLike, axis: int = -1) -> Tensor:
     """Return `exp(input)`, scaled to sum to 1 along `axis`."""
     input = floating(input)
-    return _narrowed(exp(_log_softmax(input, axis)), input)
+    return _narrowed(_softmax(input, axis), input)

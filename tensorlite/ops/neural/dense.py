@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import arange
 from tensorlite.ops.neural.arguments import beside, factors, finished, floating, in_range
+from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.random import draw_uniform
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import ndim
@@ -20,6 +23,11 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Tenso
     input, weight = factors(input, weight, bias)
     if not same(input.shape[-1:], weight.shape[-1:]):
         raise ValueError(f"linear with a weight of shape {weight.shape} cannot take an input of shape {input.shape}")
+    return _affine(input, weight, bias)
+
+
+@partial(fuses, on_tape=False)  # On the tape its parts are native already, and backward can free what they save.
+def _affine(input: Tensor, weight: Tensor, bias: ArrayLike) -> Tensor:
     product = input @ weight.T
     return product if bias is None else product + beside(bias, product, product.dtype)
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.fast_apply import apply_unary
-from tensorlite.core.sizes import same
+from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.core.value import PRIMITIVES as xp
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import ceil, exp, floor, log, log1p, maximum
-from tensorlite.ops.neural.activations import log_softmax, logsigmoid
+from tensorlite.ops.neural.activations import log_softmax
 from tensorlite.ops.neural.arguments import beside, in_dtype, in_range, shaped, widened
+from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import moveaxis
 
@@ -32,56 +33,62 @@ def _weighted(losses: Tensor, weight: ArrayLike) -> Tensor:
 # Regression
 
 
-def _errors(input: ArrayLike, target: ArrayLike, caller: str) -> Tensor:
+def _pair(input: ArrayLike, target: ArrayLike, caller: str) -> tuple[Tensor, Tensor]:
     input = widened(beside(input, target))
     target = beside(target, input, input.dtype)
-    errors = input - target
     if not same(input.shape, target.shape):
+        broadcast_shapes(input.shape, target.shape)
         warnings.warn(
             f"{caller} broadcasts an input of shape {input.shape} against a target of shape {target.shape}, "
             "which is seldom what is meant; give them the same shape",
             stacklevel=3,
         )
-    return errors
+    return input, target
 
 
-def mse_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None) -> Tensor:
-    """Return the squared error. With a `weight` for each element, the mean is divided by their sum."""
-    errors = _errors(input, target, "mse_loss")
-    return _weighted_mean(errors * errors, weight, reduction)
-
-
-def l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None) -> Tensor:
-    """Return the absolute error. With a `weight` for each element, the mean is divided by their sum."""
-    return _weighted_mean(abs(_errors(input, target, "l1_loss")), weight, reduction)
-
-
-def _weighted_mean(losses: Tensor, weight: ArrayLike, reduction: str) -> Tensor:
+@fuses
+def _power_loss(input: Tensor, target: Tensor, squared: bool, weight: ArrayLike, reduction: str) -> Tensor:
+    errors = input - target
+    losses = errors * errors if squared else abs(errors)
     if weight is None:
         return _reduced(losses, reduction)
     weight = shaped(weight, losses, losses.shape, "the weight")
     return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
 
 
-def _huber(errors: Tensor, delta: float) -> Tensor:
+def mse_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None) -> Tensor:
+    """Return the squared error. With a `weight` for each element, the mean is divided by their sum."""
+    return _power_loss(*_pair(input, target, "mse_loss"), True, weight, reduction)
+
+
+def l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None) -> Tensor:
+    """Return the absolute error. With a `weight` for each element, the mean is divided by their sum."""
+    return _power_loss(*_pair(input, target, "l1_loss"), False, weight, reduction)
+
+
+@fuses
+def _huber(input: Tensor, target: Tensor, delta: float, unit_slope: bool, reduction: str) -> Tensor:
+    errors = input - target
     sizes = abs(errors)
-    capped = where(sizes < delta, errors, 0)
-    return where(sizes < delta, 0.5 * capped * capped, delta * (sizes - 0.5 * delta))
+    near = sizes < delta
+    capped = where(near, errors, 0)
+    losses = where(near, 0.5 * capped * capped, delta * (sizes - 0.5 * delta))
+    return _reduced(losses / delta if unit_slope else losses, reduction)
 
 
 def huber_loss(input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Return half the squared error up to `delta`, and beyond that a line with the same slope."""
     if delta <= 0:
         raise ValueError(f"huber_loss needs a positive delta, not {delta}")
-    return _reduced(_huber(_errors(input, target, "huber_loss"), delta), reduction)
+    return _huber(*_pair(input, target, "huber_loss"), delta, False, reduction)
 
 
 def smooth_l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """Return the absolute error, rounded off within `beta` of 0."""
     if beta < 0:
         raise ValueError(f"smooth_l1_loss needs a beta that is not negative, not {beta}")
-    errors = _errors(input, target, "smooth_l1_loss")
-    return _reduced(_huber(errors, beta) / beta if beta else abs(errors), reduction)
+    pair = _pair(input, target, "smooth_l1_loss")
+    return _huber(*pair, beta, True, reduction) if beta else _power_loss(*pair, False, None, reduction)
 
 
 # Two classes
@@ -91,18 +98,30 @@ def _clamped_log(logs: Tensor, impossible: Tensor) -> Tensor:
     return where(impossible, -100, maximum(logs, -100))
 
 
-def binary_cross_entropy(
-    input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, reduction: str = "mean"
-) -> Tensor:
-    """Return the cross entropy between probabilities, in which no logarithm goes below -100."""
-    p = widened(beside(input, target))
-    target = shaped(target, p, p.shape, "binary_cross_entropy's target")
+@fuses
+def _of_probabilities(p: Tensor, target: Tensor, weight: ArrayLike, reduction: str) -> Tensor:
     for name, x in (("input", p), ("target", target)):
         outwards = where(x < 0, floor(x), where(x > 1, ceil(x), 0)).clip(-1e9, 1e9).astype(np.intp)
         in_range(outwards, 2, f"binary_cross_entropy takes probabilities, but rounded outwards its {name}")
     never, always = p == 0, p == 1
     log_yes, log_no = _clamped_log(log(where(never, 1, p)), never), _clamped_log(log1p(-where(always, 0, p)), always)
     return _reduced(_weighted((target - 1) * log_no - target * log_yes, weight), reduction)
+
+
+def binary_cross_entropy(
+    input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Return the cross entropy between probabilities, in which no logarithm goes below -100."""
+    p = widened(beside(input, target))
+    return _of_probabilities(p, shaped(target, p, p.shape, "binary_cross_entropy's target"), weight, reduction)
+
+
+@fuses
+def _of_logits(x: Tensor, target: Tensor, weight: ArrayLike, pos_weight: ArrayLike, reduction: str) -> Tensor:
+    positive = x > 0
+    shared = log1p(exp(where(positive, -x, x)))  # Of the two logarithms.
+    log_yes, log_no = where(positive, 0, x) - shared, where(positive, -x, 0) - shared
+    return _reduced(_weighted((target - 1) * log_no - _weighted(target, pos_weight) * log_yes, weight), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -116,8 +135,7 @@ def binary_cross_entropy_with_logits(
     """Return `binary_cross_entropy` of `sigmoid(input)`, without overflow. `pos_weight` scales the positive part."""
     x = widened(beside(input, target))
     target = shaped(target, x, x.shape, "binary_cross_entropy_with_logits's target")
-    losses = (target - 1) * logsigmoid(-x) - _weighted(target, pos_weight) * logsigmoid(x)
-    return _reduced(_weighted(losses, weight), reduction)
+    return _of_logits(x, target, weight, pos_weight, reduction)
 
 
 # Many classes
@@ -129,7 +147,11 @@ def kl_div(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", log_
     The reduction "batchmean", a sum divided by the first axis's length, gives the divergence itself.
     """
     x = widened(beside(input, target))
-    target = beside(target, x, x.dtype)
+    return _divergence(x, beside(target, x, x.dtype), log_target, reduction)
+
+
+@fuses
+def _divergence(x: Tensor, target: Tensor, log_target: bool, reduction: str) -> Tensor:
     chances, logs = (exp(target), target) if log_target else (target, log(where(target == 0, 1, target)))
     losses = chances * (logs - x)
     if reduction == "batchmean":
@@ -167,6 +189,13 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing is between 0 and 1, not {label_smoothing}")
     logits, target = _classes_last(input, target, "cross_entropy", probabilities=True)
+    return _cross_entropy(logits, target, weight, ignore_index, reduction, label_smoothing)
+
+
+@fuses
+def _cross_entropy(
+    logits: Tensor, target: Tensor, weight: ArrayLike, ignore_index: int, reduction: str, label_smoothing: float
+) -> Tensor:
     scores = log_softmax(logits)
     if not is_inexact(target.dtype):
         return _at_labels(scores, target, weight, ignore_index, reduction, label_smoothing, "cross_entropy")

@@ -16,6 +16,7 @@ from tensorlite.ops.arguments import as_shape
 from tensorlite.ops.conversion import as_target, as_tensor
 from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.neural.arguments import Ints, beside, floating, in_dtype, per_channel, shaped, widened
+from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_arrays, moveaxis
 from tensorlite.primitives.neural.normalization import standardize
@@ -49,21 +50,27 @@ def layer_norm(
 ) -> Tensor:
     """Standardise over the last axes, of `normalized_shape`, then scale and shift."""
     x, dtype = _prepared(input, weight, bias)
-    shape, axes = _last_axes(x, normalized_shape, "layer_norm")
+    return in_dtype(_layer_norm(x, *_last_axes(x, normalized_shape, "layer_norm"), weight, bias, eps), dtype)
+
+
+@fuses
+def _layer_norm(x: Tensor, shape: Shape, axes: Shape, weight: ArrayLike, bias: ArrayLike, eps: float) -> Tensor:
     x = _standardized(x, axes, eps)[0]
     x = x if weight is None else x * shaped(weight, x, shape, "layer_norm's weight")
-    x = x if bias is None else x + shaped(bias, x, shape, "layer_norm's bias")
-    return in_dtype(x, dtype)
+    return x if bias is None else x + shaped(bias, x, shape, "layer_norm's bias")
 
 
 def rms_norm(input: ArrayLike, normalized_shape: Ints, weight: ArrayLike = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last axes, then scale. `eps` defaults to the float's own."""
     x, dtype = _prepared(input, weight)
-    shape, axes = _last_axes(x, normalized_shape, "rms_norm")
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
+    return in_dtype(_rms_norm(x, *_last_axes(x, normalized_shape, "rms_norm"), weight, eps), dtype)
+
+
+@fuses
+def _rms_norm(x: Tensor, shape: Shape, axes: Shape, weight: ArrayLike, eps: float) -> Tensor:
     x = x * (1 / sqrt((x * x).mean(axes, keepdims=True) + eps))
-    x = x if weight is None else x * shaped(weight, x, shape, "rms_norm's weight")
-    return in_dtype(x, dtype)
+    return x if weight is None else x * shaped(weight, x, shape, "rms_norm's weight")
 
 
 def group_norm(
@@ -73,9 +80,24 @@ def group_norm(
     x, dtype = _prepared(input, weight, bias)
     if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"group_norm cannot split the channels of shape {x.shape} into {num_groups} groups")
-    grouped = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups * math.prod(x.shape[2:]))
-    x = _standardized(grouped, (2,), eps)[0].reshape(x.shape)
-    return in_dtype(_per_channel_affine(x, weight, bias, "group_norm"), dtype)
+    return in_dtype(_group_norm(x, num_groups, weight, bias, eps), dtype)
+
+
+@fuses
+def _group_norm(x: Tensor, groups: int, weight: ArrayLike, bias: ArrayLike, eps: float) -> Tensor:
+    grouped = x.reshape(x.shape[0], groups, x.shape[1] // groups * math.prod(x.shape[2:]))
+    return _per_channel_affine(_standardized(grouped, (2,), eps)[0].reshape(x.shape), weight, bias, "group_norm")
+
+
+@fuses
+def _by_batch_statistics(x: Tensor, weight: ArrayLike, bias: ArrayLike, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    x, mean, variance = _standardized(x, (0, *range(2, x.ndim)), eps)
+    return _per_channel_affine(x, weight, bias, "batch_norm"), mean, variance
+
+
+@fuses
+def _by_statistics(x: Tensor, mean: Tensor, variance: Tensor, weight: ArrayLike, bias: ArrayLike, eps: float) -> Tensor:
+    return _per_channel_affine((x - mean) * (1 / sqrt(variance + eps)), weight, bias, "batch_norm")
 
 
 def batch_norm(
@@ -108,10 +130,9 @@ def batch_norm(
         count = x.shape[0] * math.prod(x.shape[2:])
         if same(count, 0) or same(count, 1):
             raise ValueError(f"batch_norm in training needs more than one value per channel, not shape {x.shape}")
-        x, mean, variance = _standardized(x, (0, *range(2, x.ndim)), eps)
+        x, mean, variance = _by_batch_statistics(x, weight, bias, eps)
     else:
-        x = (x - mean) * (1 / sqrt(variance + eps))
-    x = _per_channel_affine(x, weight, bias, "batch_norm")
+        x = _by_statistics(x, mean, variance, weight, bias, eps)
     if training and running_mean is not None:
         with UNTAPED:
             for running, seen in ((running_mean, mean), (running_var, variance * count / (count - 1))):
@@ -124,12 +145,17 @@ def batch_norm(
 def normalize(input: ArrayLike, p: float = 2.0, axis: Ints = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `axis`, or by `eps` where that is larger."""
     x, dtype = _prepared(input, None)
+    return in_dtype(_normalized(x, p, axis, eps), dtype)
+
+
+@fuses
+def _normalized(x: Tensor, p: float, axis: Ints, eps: float) -> Tensor:
     if p == math.inf:
         norm = abs(x).max(axis, keepdims=True)
     else:
         total = (abs(x) ** p).sum(axis, keepdims=True)
         norm = where(total == 0, 0, where(total == 0, 1, total) ** (1 / p))  # A root has no slope at 0.
-    return in_dtype(x / maximum(norm, eps), dtype)
+    return x / maximum(norm, eps)
 
 
 @implements()

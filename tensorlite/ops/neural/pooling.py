@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.neural.arguments import Images, Ints, beside, floating, in_dtype, per_axis, widened
+from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import take, where
 from tensorlite.primitives.neural.pooling import max_pool, sum_pool
 from tensorlite.primitives.neural.windows import Window
@@ -65,6 +66,11 @@ def _counts(window: Window, extents: Shape, with_padding: bool) -> list[Any]:
     return counts
 
 
+@fuses
+def _window_means(images: Tensor, window: Window, divisor: int | None, with_padding: bool) -> Tensor:
+    return _averages(images, window, [divisor] if divisor else _counts(window, images.shape[2:], with_padding))
+
+
 def _named(function: Callable[..., Any], ndim: int) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = f"{function.__name__}{ndim}d"
     return function
@@ -101,15 +107,11 @@ def _fixed(ndim: int) -> tuple[Callable[..., Any], Callable[..., Tensor]]:
     ) -> Tensor:
         """Return the mean of each window, in which the padding counts as zeros if `count_include_pad`."""
         images = Images(floating(input), ndim, channels_last, avg_pool.__name__)
-        extents = images.batch.shape[2:]
-        window = _window(extents, kernel_size, stride, padding, 1, ceil_mode)
+        window = _window(images.batch.shape[2:], kernel_size, stride, padding, 1, ceil_mode)
+        divisor = math.prod(window.size) if count_include_pad and not ceil_mode else None
         if divisor_override is not None:
-            counts = [*per_axis(divisor_override, 1, "divisor_override")]
-        elif count_include_pad and not ceil_mode:
-            counts = [math.prod(window.size)]
-        else:
-            counts = _counts(window, extents, count_include_pad)
-        return images.restore(_averages(images.batch, window, counts))
+            (divisor,) = per_axis(divisor_override, 1, "divisor_override")
+        return images.restore(_window_means(images.batch, window, divisor, count_include_pad))
 
     return _named(max_pool, ndim), _named(avg_pool, ndim)
 
@@ -123,34 +125,46 @@ def _targets(images: Tensor, output_size: OutputSize) -> tuple[int, ...]:
     return per_axis(output_size, len(extents), "output_size")  # type: ignore[arg-type]
 
 
-def _evened(images: Tensor, targets: Sequence[int], fill: float) -> tuple[Tensor, Window, list[np.ndarray]]:
+@lru_cache(maxsize=256)
+def _adaptive_windows(extent: int, target: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each window's length, the indices of all, filled up by repeating each one's last, and which are real."""
+    numbers = np.arange(target)[:, None]
+    starts, stops = numbers * extent // target, -(-(numbers + 1) * extent // target)
+    places = starts + np.arange((stops - starts).max())
+    return (stops - starts).ravel(), np.minimum(places, stops - 1).ravel(), (places < stops).ravel()
+
+
+def _evened(images: Tensor, targets: Sequence[int], for_sums: bool) -> tuple[Tensor, Window, list[np.ndarray]]:
     """Lay adaptive windows side by side, filled up to one size. Also return the tiling, and their true sizes."""
     counts = []
     for axis, target in enumerate(targets, 2):
-        extent, numbers = images.shape[axis], np.arange(target)
-        starts, stops = numbers * extent // target, -(-(numbers + 1) * extent // target)
-        counts.append(stops - starts)
-        if extent % target:
-            places = starts[:, None] + np.arange(counts[-1].max())
-            inside = (places < stops[:, None]).reshape(-1, *(1,) * (images.ndim - 1 - axis))
-            images = where(inside, take(images, places.ravel() % extent, axis), fill)
+        lengths, places, real = _adaptive_windows(int(images.shape[axis]), target)
+        counts.append(lengths)
+        if images.shape[axis] % target:
+            images = take(images, places, axis)
+            if for_sums and not real.all():
+                images = where(real.reshape(-1, *(1,) * (images.ndim - 1 - axis)), images, 0)
     return images, _tiling([int(count.max()) for count in counts]), counts
+
+
+@fuses
+def _adaptive_means(images: Tensor, targets: tuple[int, ...]) -> Tensor:
+    if set(targets) == {1}:
+        return images.mean(tuple(range(2, images.ndim)), keepdims=True)
+    return _averages(*_evened(images, targets, True))
 
 
 def _adaptive(ndim: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     def adaptive_max_pool(input: ArrayLike, output_size: OutputSize, *, channels_last: bool = False) -> Tensor:
         """Return the largest element in each of `output_size` windows that cover the input evenly."""
         images = Images(floating(input), ndim, channels_last, adaptive_max_pool.__name__)
-        tiles, window, _ = _evened(images.batch, _targets(images.batch, output_size), -math.inf)
+        tiles, window, _ = _evened(images.batch, _targets(images.batch, output_size), False)
         return images.restore(_maxima(tiles, window)[0])
 
     def adaptive_avg_pool(input: ArrayLike, output_size: OutputSize, *, channels_last: bool = False) -> Tensor:
         """Return the mean of each of `output_size` windows that cover the input evenly."""
         images = Images(floating(input), ndim, channels_last, adaptive_avg_pool.__name__)
-        targets = _targets(images.batch, output_size)
-        if set(targets) == {1}:
-            return images.restore(images.batch.mean(tuple(range(2, 2 + ndim)), keepdims=True))
-        return images.restore(_averages(*_evened(images.batch, targets, 0.0)))
+        return images.restore(_adaptive_means(images.batch, _targets(images.batch, output_size)))
 
     return _named(adaptive_max_pool, ndim), _named(adaptive_avg_pool, ndim)
 

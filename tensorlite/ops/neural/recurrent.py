@@ -6,6 +6,7 @@ The `advance_` functions take the input already projected, which a layer does fo
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor
@@ -13,6 +14,7 @@ from tensorlite.ops.elementwise import tanh
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.activations import relu, sigmoid
 from tensorlite.ops.neural.dense import linear
+from tensorlite.ops.neural.fusion import fuses
 
 State = tuple[Tensor, ...]
 
@@ -26,16 +28,26 @@ def advance_relu(projected: Tensor, recurrent: Tensor, state: Sequence[ArrayLike
 
 
 def advance_lstm(projected: Tensor, recurrent: Tensor, state: Sequence[ArrayLike]) -> State:
+    return _lstm_gates(projected, recurrent, state[1])
+
+
+@fuses
+def _lstm_gates(projected: Tensor, recurrent: Tensor, cell: Any) -> State:
     admit, keep, candidate, emit = split(projected + recurrent, 4, -1)
-    cell = sigmoid(keep) * state[1] + sigmoid(admit) * tanh(candidate)
+    cell = sigmoid(keep) * cell + sigmoid(admit) * tanh(candidate)
     return sigmoid(emit) * tanh(cell), cell
 
 
 def advance_gru(projected: Tensor, recurrent: Tensor, state: Sequence[ArrayLike]) -> State:
+    return (_gru_gates(projected, recurrent, state[0]),)
+
+
+@fuses
+def _gru_gates(projected: Tensor, recurrent: Tensor, hidden: Any) -> Tensor:
     edge = 2 * projected.shape[-1] // 3
     reset, keep = split(sigmoid(projected[..., :edge] + recurrent[..., :edge]), 2, -1)
     candidate = tanh(projected[..., edge:] + reset * recurrent[..., edge:])
-    return (candidate + keep * (state[0] - candidate),)
+    return candidate + keep * (hidden - candidate)
 
 
 def _projections(input: ArrayLike, state: Sequence[ArrayLike], *weights: ArrayLike) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ from tensorlite.ops.arguments import along
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import full
 from tensorlite.ops.neural.arguments import Ints, beside, floating, per_axis
+from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import take
 from tensorlite.ops.tiling import repeat
 
@@ -77,11 +78,17 @@ def interpolate(
         targets, steps = per_axis(scaled, len(extents), "the scaled size"), [1 / scale for scale in scales]
     else:
         raise ValueError("interpolate takes either a size or a scale_factor")
-    for axis, (target, step) in enumerate(zip(targets, steps, strict=True), 2):
+    return _resized(x, targets, tuple(steps), mode, bool(align_corners))
+
+
+@fuses
+def _resized(x: Tensor, targets: Sequence[int], steps: Sequence[float], mode: str, align_corners: bool) -> Tensor:
+    # The last axis is the slowest to gather along, so it goes first, before the others have grown.
+    for axis, target, step in reversed(list(zip(range(2, x.ndim), targets, steps, strict=True))):
         if _SPATIAL_AXES[mode] is None:
             x = _nearest(x, axis, target, step, 0.5 if mode == "nearest-exact" else 0.0)
         else:
-            x = _blended(floating(x), axis, target, step, mode == "bicubic", bool(align_corners))
+            x = _blended(floating(x), axis, target, step, mode == "bicubic", align_corners)
     return x
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorlite.autograd.backward import Seed, backpropagate, between
+from tensorlite.autograd.backward import Seed, as_gradient, backpropagate, between
 from tensorlite.core.modes import current, restores_mode, using
 from tensorlite.core.sizes import same
-from tensorlite.handle.gradients import as_gradient, seed_for
+from tensorlite.handle.gradients import seed_for
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
 

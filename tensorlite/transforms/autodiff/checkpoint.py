@@ -13,9 +13,10 @@ from tensorlite.core.program import Program
 from tensorlite.core.value import Value
 from tensorlite.graph.rewrites import prune
 from tensorlite.handle.journal import Journal
-from tensorlite.handle.memory import snapshot, value_of
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor
 from tensorlite.primitives.calls import call
+from tensorlite.primitives.shapes import snapshot
 from tensorlite.transforms.boundary import named_after, wrap_like
 from tensorlite.transforms.routine import Routine
 

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorlite.autograd.segment import filled
 from tensorlite.autograd.state import conjugated
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
@@ -16,11 +17,10 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import can_flow
 from tensorlite.core.value import PRIMITIVES, Spec, Value
-from tensorlite.handle.memory import snapshot, value_of
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
-from tensorlite.primitives.shapes import detach, with_batch
-from tensorlite.transforms.autodiff.linearize import filled
+from tensorlite.primitives.shapes import detach, snapshot, with_batch
 from tensorlite.transforms.boundary import is_mutable, is_numeric, name_of
 from tensorlite.transforms.vmap.api import vmap
 

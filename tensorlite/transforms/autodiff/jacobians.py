@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.segment import Segment, filled
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.nests import unflatten
 from tensorlite.core.sizes import same
@@ -18,7 +19,6 @@ from tensorlite.handle.tensor import wrap_array
 from tensorlite.primitives.pointwise import cast, equal
 from tensorlite.primitives.shapes import copy, iota, permute, reshape, subscript, with_batch
 from tensorlite.transforms.autodiff.grad import Argnums, Function, linearize_at
-from tensorlite.transforms.autodiff.linearize import Segment, filled
 from tensorlite.transforms.boundary import named_after, numpy_if_no_tensor
 from tensorlite.transforms.vmap.tracer import BatchTracer
 

@@ -15,10 +15,10 @@ from tensorlite.core.tape import new_node
 from tensorlite.core.value import Value
 from tensorlite.graph.rewrites import specialize
 from tensorlite.handle.gradients import set_grad
-from tensorlite.handle.memory import Cut, Handle, Step, View, follow, snapshot, value_of, write
+from tensorlite.handle.memory import Cut, Handle, Step, View, follow, value_of, write
 from tensorlite.handle.tensor import linked, wrap, wrap_array
 from tensorlite.primitives.indexing import gather
-from tensorlite.primitives.shapes import detach, subscript
+from tensorlite.primitives.shapes import detach, snapshot, subscript
 
 
 class Flow(Enum):

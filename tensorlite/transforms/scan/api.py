@@ -17,10 +17,10 @@ from tensorlite.core.tape import new_node
 from tensorlite.core.value import SHARED, Spec, Value
 from tensorlite.graph.rewrites import prune
 from tensorlite.handle.journal import Journal
-from tensorlite.handle.memory import Handle, is_leaf, snapshot, value_of, write
+from tensorlite.handle.memory import Handle, is_leaf, value_of, write
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import wrap, wrap_array
-from tensorlite.primitives.shapes import detach
+from tensorlite.primitives.shapes import detach, snapshot
 from tensorlite.transforms.boundary import flatten_modules, name_of, numpy_if_no_tensor, wrap_like
 from tensorlite.transforms.device_inference import infer_device
 from tensorlite.transforms.scan import primitive

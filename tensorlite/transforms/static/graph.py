@@ -22,9 +22,10 @@ from tensorlite.graph.listing import listing
 from tensorlite.graph.named_program import NamedProgram
 from tensorlite.graph.placement import devices_of, split
 from tensorlite.handle.gradients import get_grad
-from tensorlite.handle.memory import snapshot, value_of
+from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Tensor, wrap_array
+from tensorlite.primitives.shapes import snapshot
 from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_like
 from tensorlite.transforms.jit.recording import Recording
 from tensorlite.transforms.routine import Routine, run_in_parts

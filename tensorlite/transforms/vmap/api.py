@@ -12,10 +12,10 @@ from tensorlite.core.modes import current, using
 from tensorlite.core.nests import spread, unflatten
 from tensorlite.core.sizes import same
 from tensorlite.core.value import SHARED, Value
-from tensorlite.handle.memory import Handle, is_leaf, replace, snapshot, value_of, write
+from tensorlite.handle.memory import Handle, is_leaf, replace, value_of, write
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import wrap, wrap_array
-from tensorlite.primitives.shapes import copy, inverse, permute, with_batch
+from tensorlite.primitives.shapes import copy, inverse, permute, snapshot, with_batch
 from tensorlite.transforms.boundary import flatten_modules, is_numeric, name_of, named_after, numpy_if_no_tensor
 from tensorlite.transforms.device_inference import infer_device
 from tensorlite.transforms.vmap.tracer import BatchTracer
