@@ -40,7 +40,8 @@ if _TYPE_CHECKING:
     from tensorlite.profiling import profile
     from tensorlite.transforms.static.graph import Graph, capture, placeholder
     from tensorlite.transforms.autodiff.custom_vjp import custom_vjp
-    from tensorlite.transforms.autodiff.debugging import detect_anomaly, gradcheck
+    from tensorlite.transforms.autodiff.anomaly import detect_anomaly
+    from tensorlite.transforms.autodiff.gradcheck import gradcheck
     from tensorlite.transforms.custom_primitive import Primitive, register_kernel
     from tensorlite.transforms.autodiff.checkpoint import checkpoint
     from tensorlite.transforms.scan.api import scan
@@ -74,7 +75,8 @@ _LAZY = {
     "checkpoint": "tensorlite.transforms.autodiff.checkpoint",
     "custom_vjp": "tensorlite.transforms.autodiff.custom_vjp",
     **dict.fromkeys(["Primitive", "register_kernel"], "tensorlite.transforms.custom_primitive"),
-    **dict.fromkeys(["detect_anomaly", "gradcheck"], "tensorlite.transforms.autodiff.debugging"),
+    "detect_anomaly": "tensorlite.transforms.autodiff.anomaly",
+    "gradcheck": "tensorlite.transforms.autodiff.gradcheck",
     **dict.fromkeys(["jacobian", "hessian"], "tensorlite.transforms.autodiff.jacobians"),
 }
 _INTERNAL = {*"compiler core devices graph handle ops primitives profiling serialization transforms".split()}

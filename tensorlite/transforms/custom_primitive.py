@@ -1,4 +1,4 @@
-"""Primitives of the user's own."""
+"""`tl.Primitive` and `register_kernel`: an operation that a user defines by its kernels."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tensorlite.core.errors import describe
 from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.handle.operands import as_value, device_of
+from tensorlite.handle.operands import operands as as_operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.primitives.shapes import join, reshape, subscript, with_rank
 from tensorlite.transforms.autodiff.custom_vjp import custom_vjp
@@ -64,7 +65,10 @@ class Primitive:
 
     def __call__(self, *operands: ArrayLike, **params: Any) -> Tensor:
         def run(*tensors: Any) -> Tensor:
-            return wrap(self._pure(*(as_value(x, None, device_of(tensors)) for x in tensors), **params))
+            values = as_operands(*tensors)
+            weak = dtypes.result_type(*values) if self._infer is None else None  # A Python number follows the arrays.
+            values = [x if type(x) is Value else as_value(x, weak, device_of(tensors)) for x in values]
+            return wrap(self._pure(*values, **params))
 
         def forward(*tensors: Any) -> Any:
             out = differentiable(*tensors)
@@ -77,6 +81,8 @@ class Primitive:
                 )
             found = self._vjp(g, *residuals, **params)
             found = found if isinstance(found, tuple | list) else (found,)
+            if len(found) != len(operands):
+                raise TypeError(f"the vjp of {self.name} returned {len(found)} gradients for {len(operands)} operands")
             return [
                 _summed_to(each, x) if self._infer is None else each
                 for each, x in zip(found, residuals[1:], strict=True)

@@ -215,3 +215,42 @@ def test_an_interrupt_at_any_call_in_backward_adds_to_every_grad_or_to_none():
         if next(events) <= moment:
             break
     assert outcomes == {(False,) * 3, (True,) * 3}
+
+
+def test_tangents_and_cotangents_are_matched_by_key_and_not_by_order():
+    point, only_a = {"a": 1.0, "b": 1.0}, {"b": 0.0, "a": 1.0}
+    f = lambda p: 2 * p["a"] ** 2 + 3 * p["b"] ** 2
+    assert tl.jvp(f, (point,), (only_a,))[1] == 4
+    assert tl.hvp(f, point, only_a) == {"a": 4, "b": 0}
+    pullback = tl.vjp(lambda x: {"a": 2 * x, "b": 3 * x}, 1.0)[1]
+    assert pullback(only_a) == (2,)
+    for other in ({"a": 1.0, "c": 0.0}, (1.0, 0.0)):
+        with pytest.raises(ValueError, match="nested like"):
+            pullback(other)
+
+
+def test_the_gradients_of_a_custom_rule_are_matched_by_key():
+    f = tl.custom_vjp(lambda p, n: n * p["a"] + p["b"], nondiff_argnums=(-1,))
+    f.defvjp(lambda p, n: (f(p, n), None), lambda n, _, g: ({"b": g, "a": n * g},))
+    assert tl.grad(f, np.int64(0))({"a": 1.0, "b": 1.0}, 5) == {"a": 5, "b": 1}
+
+
+def test_a_python_number_follows_the_arrays_in_an_elementwise_primitive():
+    plus = tl.Primitive("plus", vjp=lambda g, out, x, y: g)
+    tl.register_kernel(plus, "cpu", np.add)
+    x = tl.ones(2, np.float32).requires_grad_()
+    assert plus(x, 2.0).dtype == np.float32
+    with pytest.raises(TypeError, match="1 gradients for 2 operands"):
+        plus(x, x).sum().backward()
+
+
+def test_a_derivative_of_nothing_is_refused_by_name():
+    x = tl.ones(2).requires_grad_()
+    for call, message in [
+        (lambda: tl.jacobian(lambda x: ())(x), "one result"),
+        (lambda: tl.gradcheck(lambda x: x > 0, x), "float or complex result"),
+        (lambda: tl.autograd.grad(x.sum(), np.ones(2)), "input 0 does not"),
+        (lambda: tl.autograd.grad([x.sum(), x.prod()], x, [None]), "1 grad_outputs for 2 outputs"),
+    ]:
+        with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
+            call()

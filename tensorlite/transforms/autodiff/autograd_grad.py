@@ -13,6 +13,14 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap_array
 
 
+def _tracked(tensors: Any, role: str) -> list[Any]:
+    tensors = [tensors] if hasattr(tensors, "shape") else list(tensors)
+    for position, each in enumerate(tensors):
+        if not isinstance(each, Tensor) or not each.requires_grad:
+            raise RuntimeError(f"autograd.grad needs Tensors that require a gradient, and {role} {position} does not")
+    return [value_of(each) for each in tensors]
+
+
 @restores_mode
 def grad(
     outputs: Tensor | Sequence[Tensor],
@@ -33,18 +41,13 @@ def grad(
             grad_outputs[0] is None or same(getattr(grad_outputs[0], "shape", 0), outputs[0].shape)
         ):
             grad_outputs = [grad_outputs]
-    results: list[Any] = [value_of(output) for output in outputs]
-    watched = [value_of(each) for each in ([inputs] if isinstance(inputs, Tensor) else inputs)]
-    for role, values in (("output", results), ("input", watched)):
-        for position, value in enumerate(values):
-            if value.node is None:
-                raise RuntimeError(
-                    f"autograd.grad needs Tensors that require a gradient, and {role} {position} does not"
-                )
+    results, watched = _tracked(outputs, "output"), _tracked(inputs, "input")
+    if grad_outputs is not None and len(grad_outputs) != len(results):
+        raise ValueError(f"autograd.grad got {len(grad_outputs)} grad_outputs for {len(results)} outputs")
     given = zip(results, [None] * len(results) if grad_outputs is None else grad_outputs, strict=True)
     seeds = [Seed(result.node, seed_for(result, cotangent, "autograd.grad")) for result, cotangent in given]
 
-    targets: list[Any] = [value.node for value in watched]
+    targets = [value.node for value in watched]
     inside, _ = between(targets, [seed.node for seed in seeds])
     if current().recorder is not None and any(
         node.rank > current().recorder.first_rank and node.parents for node in inside - set(targets)

@@ -12,7 +12,7 @@ from tensorlite.autograd.state import conjugated
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
 from tensorlite.core.modes import TAPED, current
-from tensorlite.core.nests import flatten, unflatten
+from tensorlite.core.nests import flatten, flatten_like, unflatten
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import can_flow
@@ -67,7 +67,7 @@ override = Primitive(
     decompose=lambda xp, *operands, backward, count, device: tuple([xp.copy(x) for x in operands[:count]]),
     multiple=True,
 )
-"""Returns its first `count` operands, as results that `backward` differentiates by the other operands."""
+"""Returns its first `count` operands, the function's outputs. `backward` gives the gradients of the others."""
 
 
 class custom_vjp:
@@ -99,19 +99,19 @@ class custom_vjp:
                 raise TypeError(f"{name} has a custom_vjp, so all its arguments must have a position")
             args = bound.args
         leaves, structure = flatten(args)
-        kinds = {at: is_mutable(leaf) for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
-        inputs = [snapshot(value_of(leaves[at])) for at in kinds]
+        is_array_at = {at: is_mutable(leaf) for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
+        inputs = [snapshot(value_of(leaves[at])) for at in is_array_at]
         recording = current().recorder is not None
         if not inputs or not current().taping or not (recording or any(value.node for value in inputs)):
             return self.fun(*args)
         if self.bwd is None:
             raise TypeError(f"{name} has no derivative yet; call {name}.defvjp(fwd, bwd)")
-        others = [None if at in kinds else leaf for at, leaf in enumerate(leaves)]
+        others = [None if at in is_array_at else leaf for at, leaf in enumerate(leaves)]
 
         def arguments(values: Sequence[Value]) -> Any:
             tensors = {
-                at: (wrap_array if kinds[at] else wrap)(x.with_node(x.node))
-                for at, x in zip(kinds, values, strict=True)
+                at: (wrap_array if is_array_at[at] else wrap)(x.with_node(x.node))
+                for at, x in zip(is_array_at, values, strict=True)
             }
             return unflatten(structure, [tensors.get(at, leaf) for at, leaf in enumerate(others)])
 
@@ -124,13 +124,14 @@ class custom_vjp:
                 f"{name} has a custom_vjp, but uses a Tensor from outside that needs a gradient; "
                 "pass that as an argument"
             )
-        mutable = [is_mutable(leaf) for leaf in results]
+        are_arrays = [is_mutable(leaf) for leaf in results]
         if not recording:  # Later writes to what was returned or kept must not reach backward.
-            residuals = _snapshot(residuals)
+            residuals = _snapshots(residuals)
 
         def as_result(values: Sequence[Value]) -> Any:
             return unflatten(
-                result_structure, [(wrap_array if flag else wrap)(x) for x, flag in zip(values, mutable, strict=True)]
+                result_structure,
+                [(wrap_array if flag else wrap)(x) for x, flag in zip(values, are_arrays, strict=True)],
             )
 
         def backward(values: Sequence[Value], seeds: Sequence[Value]) -> list[Value | None]:
@@ -139,11 +140,11 @@ class custom_vjp:
                 kept = self._forward(args)[1]  # This time on the tape, so that higher derivatives see the residuals.
             found = self.bwd(
                 *(args[at] for at in self.nondiff_argnums),
-                _snapshot(kept),
+                _snapshots(kept),
                 as_result([snapshot(x).with_node(x.node) for x in seeds]),
             )
             gradients = self._by_leaf(found, args)
-            return [_checked(gradients[at], value, name) for at, value in zip(kinds, values, strict=True)]
+            return [_checked(gradients[at], value, name) for at, value in zip(is_array_at, values, strict=True)]
 
         with TAPED:
             return as_result(
@@ -160,7 +161,8 @@ class custom_vjp:
 
     def _by_leaf(self, found: Any, args: Sequence[Any]) -> list[Any]:
         """Return what `bwd` gave, as one entry for each leaf of the arguments."""
-        count = len(args) - len(self.nondiff_argnums)
+        skipped = {at % len(args) for at in self.nondiff_argnums}
+        count = len(args) - len(skipped)
         if not isinstance(found, tuple | list) or len(found) != count:
             raise TypeError(
                 f"the bwd rule of {name_of(self.fun)} must return a tuple of {count}, "
@@ -169,15 +171,14 @@ class custom_vjp:
         given = iter(found)
         entries: list[Any] = []
         for position, argument in enumerate(args):
-            gradient, size = None if position in self.nondiff_argnums else next(given), len(flatten(argument)[0])
-            parts = [None] * size if gradient is None else flatten(gradient)[0]
-            if len(parts) != size:
+            parts = flatten_like(flatten(argument)[1], None if position in skipped else next(given))
+            if parts is None:
                 raise TypeError(f"the bwd rule of {name_of(self.fun)} must nest gradient {position} like its argument")
             entries += parts
         return entries
 
 
-def _snapshot(nest: Any) -> Any:
+def _snapshots(nest: Any) -> Any:
     """Return a nest with its Tensors behind new handles, whose memory is copied only if either side is written."""
     leaves, structure = flatten(nest)
     values = [snapshot(value_of(leaf)) if isinstance(leaf, Tensor) else leaf for leaf in leaves]

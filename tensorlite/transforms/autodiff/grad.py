@@ -1,23 +1,27 @@
-"""Gradients of functions, and their products with vectors."""
+"""`grad`, `value_and_grad`, and the products of derivatives with vectors: `vjp`, `jvp` and `hvp`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorlite.core.dtypes import is_inexact
+from tensorlite.core.nests import Structure, flatten_like
 from tensorlite.core.value import Value
 from tensorlite.handle.gradients import seed_for
 from tensorlite.transforms.autodiff.linearize import Linearization
-from tensorlite.transforms.boundary import flatten_modules, named_after, numpy_if_no_tensor
+from tensorlite.transforms.boundary import named_after, numpy_if_no_tensor, open_module
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
 def linearize_at(f: Function, argnums: Argnums, has_aux: bool, args: Sequence[Any], kwargs: Any) -> Linearization:
-    """Call `f` with the arguments at `argnums` watched: one of them, or a tuple."""
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    """Call `f` and record how its result depends on the arguments at `argnums`."""
+    is_single = isinstance(argnums, int | np.integer)
+    positions: Any = [argnums] if is_single else argnums
     if not all(-len(args) <= position < len(args) for position in positions):
         raise TypeError(f"argnums={argnums} needs more positional arguments than the {len(args)} given")
     if len({position % len(args) for position in positions}) < len(positions):
@@ -25,11 +29,11 @@ def linearize_at(f: Function, argnums: Argnums, has_aux: bool, args: Sequence[An
 
     def call(watched: Any) -> Any:
         arguments = list(args)
-        for position, nest in zip(positions, [watched] if isinstance(argnums, int) else watched, strict=True):
+        for position, nest in zip(positions, [watched] if is_single else watched, strict=True):
             arguments[position] = nest
         return f(*arguments, **kwargs)
 
-    chosen = args[argnums] if isinstance(argnums, int) else tuple([args[position] for position in positions])
+    chosen = args[positions[0]] if is_single else tuple([args[position] for position in positions])
     return Linearization(f, chosen, call, has_aux)
 
 
@@ -76,11 +80,10 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return gradient
 
 
-def _matching(nest: Any, values: Sequence[Value], what: str) -> list[Value | None]:
-    """Return a vector for each of `values` from the leaves of a nest. None, or one for an integer, stands for 0."""
-    leaves, _ = flatten_modules(nest)
-    if len(leaves) != len(values):
-        raise ValueError(f"{what} must be nested like its values, with {len(values)} arrays and not {len(leaves)}")
+def _matching(nest: Any, structure: Structure, values: Sequence[Value], what: str) -> list[Value | None]:
+    """Return the tangent or cotangent that `nest` has for each of `values`. It is None for 0, and for an integer."""
+    if (leaves := flatten_like(structure, nest, open_module)) is None:
+        raise ValueError(f"{what} must be nested like its {len(values)} values, with the same lengths and keys")
     pairs = zip(leaves, values, strict=True)
     return [
         seed_for(value, leaf, what) if leaf is not None and is_inexact(value.dtype) else None for leaf, value in pairs
@@ -95,7 +98,9 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     call = linearize_at(f, range(len(primals)), has_aux, primals, {})
 
     def pullback(cotangent: Any) -> Any:
-        gradients, _ = call.segment.pull(_matching(cotangent, call.outputs, "the cotangent of vjp"))
+        gradients, _ = call.segment.pull(
+            _matching(cotangent, call.result_structure, call.outputs, "the cotangent of vjp")
+        )
         return numpy_if_no_tensor(call.like_inputs(gradients), primals, cotangent)
 
     value, aux = numpy_if_no_tensor((call.value, call.aux), primals)
@@ -107,7 +112,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes its primals and its tangents as tuples, as in jvp(f, (x,), (v,))")
     call = linearize_at(f, range(len(primals)), has_aux, primals, {})
-    given = _matching(tangents, call.watched, "the tangent of jvp")
+    given = _matching(tangents, call.input_structure, call.watched, "the tangent of jvp")
     found = call.forward_mode(lambda segment: segment.pull(given)[0], any(x and x.node for x in given))
     slopes = call.like_outputs(call.tangents(found))
     return numpy_if_no_tensor((call.value, slopes, call.aux)[: 2 + has_aux], primals, tangents)

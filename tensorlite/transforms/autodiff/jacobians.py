@@ -83,6 +83,8 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     def matrix(*args: Any, **kwargs: Any) -> Any:
         call = linearize_at(f, argnums, has_aux, args, kwargs)
         inputs, outputs = call.watched, call.outputs
+        if not inputs or not outputs:
+            raise TypeError(f"the Jacobian of {call.name} needs at least one argument and one result that hold numbers")
         complex_in, complex_out = (any(value.dtype.kind == "c" for value in side) for side in (inputs, outputs))
         if complex_in and complex_out:
             raise TypeError(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.nests import Opener, Structure, flatten
+from tensorlite.core.nests import Opener, Structure, flatten, flatten_like
 from tensorlite.graph.named_program import unique
 from tensorlite.handle.memory import root_of, value_of
 from tensorlite.handle.tensor import Tensor
@@ -129,7 +129,10 @@ class Signature:
             if name not in nests and name not in self.inputs:
                 raise TypeError(f"{takes}, and has no input named {name!r}")
             structure, names = nests.get(name, (None, [name]))
-            for each, leaf in zip(names, _leaves(argument, structure, name), strict=True):
+            if (leaves := flatten_like(structure, argument)) is None:
+                paths = ", ".join(_paths(structure, name))
+                raise TypeError(f"the graph needs {name} nested as its example was, with {paths}")
+            for each, leaf in zip(names, leaves, strict=True):
                 if each in given:
                     raise TypeError(f"the graph got {each} twice")
                 given[each] = leaf
@@ -139,17 +142,3 @@ class Signature:
             if (leaf := given.get(name, fixed)) is not fixed and (is_array(leaf) or leaf != fixed):
                 raise ValueError(f"the graph was captured with {fixed!r} for {name}, which is now {leaf!r}")
         return [given[name] for name in self.inputs]
-
-
-def _leaves(nest: Any, structure: Structure, name: str) -> list[Any]:
-    """Take a nest apart as far as `structure` goes. A dict's keys may come in any order."""
-    if structure is None:
-        return [nest]
-    _, keys, children = structure
-    if keys is not None and isinstance(nest, Mapping) and set(nest) == set(keys):
-        parts = [nest[key] for key in keys]
-    elif keys is None and isinstance(nest, tuple | list) and len(nest) == len(children):
-        parts = list(nest)
-    else:
-        raise TypeError(f"the graph needs {name} nested as its example was, with {', '.join(_paths(structure, name))}")
-    return [leaf for part, child in zip(parts, children, strict=True) for leaf in _leaves(part, child, name)]
