@@ -46,7 +46,7 @@ def bound_indices(index: Tensor, size: int, mode: str, name: str) -> Tensor:
     try:
         return wrap(pointwise.bounded(value_of(index), low=0, high=size - 1, what=f"{name}'s index"))
     except IndexError as error:
-        raise ValueError(str(error).partition(": ")[2]) from None
+        raise ValueError(str(error)) from None
 
 
 @implements(np.where)
