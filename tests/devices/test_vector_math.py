@@ -60,14 +60,28 @@ def test_the_error_is_within_four_ulp_over_the_whole_range(name, dtype):
     assert ulps(name, x).max() <= 4
 
 
-@pytest.mark.parametrize("name", ["arctan2", "hypot", "power", "logaddexp"])
-def test_the_error_is_within_four_ulp_for_two_operands(name, dtype):
+def awkward_pairs(dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     edges = np.array([0, info.smallest_subnormal, info.tiny, 0.5, 1, 2, 3, info.max, np.inf, np.nan], dtype)
     every_pair = np.reshape(np.meshgrid(*[np.concatenate([edges, -edges])] * 2), (2, -1))
     any_bits = np.frombuffer(rng.bytes(160_000), dtype).reshape(2, -1)
     pairs = np.concatenate([every_pair, any_bits, rng.uniform(-9, 9, (2, 20_000))], 1, dtype=dtype)
     pairs[np.isnan(pairs)] = np.nan  # The C library tells signalling NaNs from quiet ones.
+    return pairs
+
+
+@pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide"])
+def test_division_with_a_remainder_is_numpys_to_the_bit(name, dtype):
+    steps = np.random.default_rng(0).uniform(-3, 3, 5000).astype(dtype)
+    x, y = np.concatenate([awkward_pairs(dtype), [steps * np.arange(5000, dtype=dtype), steps]], 1)
+    result, expected = ours(name, x, y), getattr(np, name)(x, y)
+    np.testing.assert_array_equal(result, expected)
+    np.testing.assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("name", ["arctan2", "hypot", "power", "logaddexp"])
+def test_the_error_is_within_four_ulp_for_two_operands(name, dtype):
+    pairs = awkward_pairs(dtype)
     if name == "logaddexp":  # Below 0 the sum cancels, in NumPy too.
         pairs = pairs[:, (pairs.max(0) > 0) | ~np.isfinite(pairs).all(0)]
     assert ulps(name, *pairs).max() <= 4

@@ -88,3 +88,31 @@ def power(x: Lanes, y: Lanes) -> Lanes:
     usual = exp(y.convert("fpext", np.float64) * log(x.convert("fpext", np.float64))).convert("fptrunc", x.dtype)
     ordinary = ((x > 0) | (x.equals(0) & (y > 0) & y.differs(y.intrinsic("rint")))) & usual.equals(usual)
     return unless(~ordinary, usual, "pow", x, y)
+
+
+def fmod(x: Lanes, y: Lanes) -> Lanes:
+    """The quotient may have rounded up by one. Either way a fused product leaves an exact rest."""
+    x, y = align(x, y)
+    top, step = _abs(x), _abs(y)
+    count = (top / step).intrinsic("trunc")
+    rest = count.intrinsic("fma", -step, top)
+    usual = (rest < 0).select(rest + step, rest).intrinsic("copysign", x)
+    return unless(~((count < 2.0 ** np.finfo(x.dtype).nmant) & (step < math.inf)), usual, "fmod", x, y)
+
+
+def _wraps(rest: Lanes, y: Lanes) -> Lanes:
+    return rest.differs(0) & ((rest < 0) ^ (y < 0))
+
+
+def remainder(x: Lanes, y: Lanes) -> Lanes:
+    rest = fmod(x, y)
+    return rest.equals(0).select(rest.intrinsic("copysign", y), _wraps(rest, y).select(rest + y, rest))
+
+
+def floor_divide(x: Lanes, y: Lanes) -> Lanes:
+    rest = fmod(x, y)
+    near = (x - rest) / y
+    near = _wraps(rest, y).select(near - 1, near)
+    below = near.intrinsic("floor")
+    whole = near.equals(0).select(below.intrinsic("copysign", x / y), (near - below > 0.5).select(below + 1, below))
+    return y.equals(0).select(x / y, whole)

@@ -131,7 +131,7 @@ _FLOAT: dict[str, Emit] = {
     "reciprocal": lambda x: 1 / x,
     "maximum": lambda x, y: _isnan(x).select(x, (x > y).select(x, y)),
     "minimum": lambda x, y: _isnan(x).select(x, (x < y).select(x, y)),
-    "absolute": _intrinsic("fabs"),
+    **dict.fromkeys(("absolute", "fabs"), _intrinsic("fabs")),
     "isinf": lambda x: x.intrinsic("fabs").equals(math.inf),
     "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
     "signbit": lambda x: x.convert("bitcast", f"i{x.dtype.itemsize}") < 0,
@@ -141,7 +141,7 @@ _FLOAT: dict[str, Emit] = {
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
     **{name: getattr(vectormath, name) for name in "exp exp2 expm1 log log2 tanh erf sin cos tan arctan2".split()},
     **{name: getattr(identities, name) for name in "log1p logaddexp hypot sinh cosh arcsin arccos arctan".split()},
-    **{name: getattr(identities, name) for name in ("arcsinh", "arccosh", "arctanh")},
+    **{name: getattr(identities, name) for name in "arcsinh arccosh arctanh fmod remainder floor_divide".split()},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: libm(name) for name in ("cbrt", "erfc", "log10")},
 }
