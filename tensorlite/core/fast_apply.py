@@ -15,6 +15,7 @@ from tensorlite.core.tape import Node, next_rank
 from tensorlite.core.value import Value
 
 _new = object.__new__
+_MEDIUM = 256
 _MISTAKES = (TypeError, ValueError, LookupError, OverflowError, AttributeError)
 _NO_PARAMS: dict[str, Any] = {}
 
@@ -70,7 +71,8 @@ def apply_binary(primitive: Any, x: Any, y: Any) -> Value:
         volatile = x.memory or y.memory
         if y.device is not device:
             return apply(primitive, x, y)
-        large = (left is not None or right is not None) and mode.recorder is None and a.size + b.size >= LARGE
+        if (left is not None or right is not None) and mode.recorder is None and (size := a.size + b.size) >= _MEDIUM:
+            large = size >= LARGE or a.shape != b.shape  # Broadcasting may make a large result of two small arrays.
     if mode.recorder is not None:
         return apply(primitive, x, y)
     try:
