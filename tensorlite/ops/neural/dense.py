@@ -72,8 +72,12 @@ def _dropped(input: ArrayLike, p: float, training: bool, inplace: bool, together
     if together and x.ndim not in (together + 1, together + 2):
         raise ValueError(f"dropout{together}d takes channels and {together} spatial axes, not shape {x.shape}")
     shape: Shape = (*x.shape[: x.ndim - together], *(1,) * together)
-    spared = draw_uniform(shape, device=x.device) >= p
-    return finished(input, where(spared, x * (1 / (1 - p) if p < 1 else 1.0), 0), inplace)
+    return finished(input, _thinned(x, draw_uniform(shape, device=x.device) >= p, p), inplace)
+
+
+@fuses
+def _thinned(x: Tensor, spared: Tensor, p: float) -> Tensor:
+    return where(spared, x * (1 / (1 - p) if p < 1 else 1.0), 0)
 
 
 def dropout(input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

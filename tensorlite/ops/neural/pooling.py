@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from typing import Any
@@ -14,10 +15,12 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.neural.arguments import Images, Ints, beside, floating, in_dtype, per_axis, widened
 from tensorlite.ops.neural.fusion import fuses
-from tensorlite.ops.selection import take, where
+from tensorlite.ops.selection import take, take_along_axis, where
 from tensorlite.primitives.neural.pooling import max_pool, sum_pool
 from tensorlite.primitives.neural.windows import Window
 
+_MOST_TAPS = 49
+"""Beyond this many elements in a window, looking for the largest is quicker than comparing each."""
 OutputSize = int | Sequence[int | None]
 """One extent for all the spatial axes, or one for each, where None keeps the input's."""
 
@@ -40,14 +43,14 @@ def _window(extents: Shape, size: Ints, stride: Ints | None, padding: Ints, dila
     return Window(sizes, strides, tuple(pairs), dilations)
 
 
-def _tiling(sizes: Sequence[int]) -> Window:
-    return Window(tuple(sizes), tuple(sizes), ((0, 0),) * len(sizes), (1,) * len(sizes))
+def _ordered(images: Tensor) -> Tensor:
+    if images.dtype.kind == "c":
+        raise TypeError(f"complex numbers have no largest, so max pooling cannot take {images.dtype}")
+    return images
 
 
 def _maxima(images: Tensor, window: Window) -> tuple[Tensor, Tensor]:
-    if images.dtype.kind == "c":
-        raise TypeError(f"complex numbers have no largest, so max pooling cannot take {images.dtype}")
-    values, indices = max_pool(value_of(images), window=window, extents=images.shape[2:])
+    values, indices = max_pool(value_of(_ordered(images)), window=window, extents=images.shape[2:])
     return wrap(values), wrap(indices)
 
 
@@ -125,41 +128,65 @@ def _targets(images: Tensor, output_size: OutputSize) -> tuple[int, ...]:
     return per_axis(output_size, len(extents), "output_size")  # type: ignore[arg-type]
 
 
-@lru_cache(maxsize=256)
-def _adaptive_windows(extent: int, target: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each window's length, the indices of all, filled up by repeating each one's last, and which are real."""
-    numbers = np.arange(target)[:, None]
-    starts, stops = numbers * extent // target, -(-(numbers + 1) * extent // target)
-    places = starts + np.arange((stops - starts).max())
-    return (stops - starts).ravel(), np.minimum(places, stops - 1).ravel(), (places < stops).ravel()
+@lru_cache(maxsize=64)
+def _members(extents: tuple[int, ...], targets: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return a row of flat indices for each adaptive window, filled up with repeats, and which of them are not."""
+    members: Any = np.zeros((1, 1), np.intp)
+    real: Any = np.ones((1, 1), bool)
+    for extent, target in zip(extents, targets, strict=True):
+        numbers = np.arange(target)[:, None]
+        starts, stops = numbers * extent // target, -(-(numbers + 1) * extent // target)
+        places = starts + np.arange((stops - starts).max())
+        members = members[:, None, :, None] * extent + np.minimum(places, stops - 1)[:, None]
+        real = real[:, None, :, None] & (places < stops)[:, None]
+        members, real = (each.reshape(len(each) * target, -1) for each in (members, real))
+    return members, real
 
 
-def _evened(images: Tensor, targets: Sequence[int], for_sums: bool) -> tuple[Tensor, Window, list[np.ndarray]]:
-    """Lay adaptive windows side by side, filled up to one size. Also return the tiling, and their true sizes."""
-    counts = []
-    for axis, target in enumerate(targets, 2):
-        lengths, places, real = _adaptive_windows(int(images.shape[axis]), target)
-        counts.append(lengths)
-        if images.shape[axis] % target:
-            images = take(images, places, axis)
-            if for_sums and not real.all():
-                images = where(real.reshape(-1, *(1,) * (images.ndim - 1 - axis)), images, 0)
-    return images, _tiling([int(count.max()) for count in counts]), counts
+def _even_window(extents: Shape, targets: tuple[int, ...]) -> Window | None:
+    """Return the window that tiles the extents in just so many positions, if there is one."""
+    if any(map(operator.mod, extents, targets)):
+        return None
+    sizes = tuple(map(operator.floordiv, extents, targets))
+    return Window(sizes, sizes, ((0, 0),) * len(sizes), (1,) * len(sizes))
+
+
+def _planes(images: Tensor) -> Tensor:
+    return images.reshape(*images.shape[:2], math.prod(images.shape[2:]))
 
 
 @fuses
 def _adaptive_means(images: Tensor, targets: tuple[int, ...]) -> Tensor:
     if set(targets) == {1}:
         return images.mean(tuple(range(2, images.ndim)), keepdims=True)
-    return _averages(*_evened(images, targets, True))
+    if window := _even_window(extents := tuple(map(int, images.shape[2:])), targets):
+        return _averages(images, window, [math.prod(window.size)])
+    members, real = _members(extents, targets)
+    sums = where(real, take(_planes(widened(images)), members, 2), 0).sum(-1)
+    means = sums / beside(real.sum(-1), sums, sums.dtype)
+    return means.astype(images.dtype, "C").reshape(*images.shape[:2], *targets)
+
+
+@fuses
+def _adaptive_maxima(images: Tensor, targets: tuple[int, ...]) -> Tensor:
+    planes, extents = _planes(images), tuple(map(int, images.shape[2:]))
+    if set(targets) == {1}:
+        winners = planes.argmax(-1, keepdims=True)
+    else:
+        members = beside(_members(extents, targets)[0], images)
+        winners = members[np.arange(len(members)), take(planes.detach(), members, 2).argmax(-1)]
+    return take_along_axis(planes, winners, 2).reshape(*images.shape[:2], *targets)
 
 
 def _adaptive(ndim: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     def adaptive_max_pool(input: ArrayLike, output_size: OutputSize, *, channels_last: bool = False) -> Tensor:
         """Return the largest element in each of `output_size` windows that cover the input evenly."""
         images = Images(floating(input), ndim, channels_last, adaptive_max_pool.__name__)
-        tiles, window, _ = _evened(images.batch, _targets(images.batch, output_size), False)
-        return images.restore(_maxima(tiles, window)[0])
+        targets = _targets(_ordered(images.batch), output_size)
+        window = _even_window(tuple(map(int, images.batch.shape[2:])), targets)
+        if window and math.prod(window.size) <= _MOST_TAPS:
+            return images.restore(_maxima(images.batch, window)[0])
+        return images.restore(_adaptive_maxima(images.batch, targets))
 
     def adaptive_avg_pool(input: ArrayLike, output_size: OutputSize, *, channels_last: bool = False) -> Tensor:
         """Return the mean of each of `output_size` windows that cover the input evenly."""
