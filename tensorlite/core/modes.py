@@ -39,6 +39,12 @@ _MODE = ContextVar("tensorlite.mode", default=Mode(True, None, None, None, None,
 current, restore = _MODE.get, _MODE.set
 
 
+def prevent_recording(reason: str) -> None:
+    """Tell any recorder why its program cannot stand in for the running function, which `jit` then runs eagerly."""
+    if (recorder := current().recorder) is not None:
+        recorder.reject(reason)
+
+
 class using:
     """A block in which some fields of the mode differ. It holds no state, so threads can share one."""
 

@@ -25,6 +25,14 @@ def as_shape(shape: Any) -> Shape:
     return tuple([size if type(size) is Size else operator.index(size) for size in shape])
 
 
+def as_new_shape(shape: Any) -> Shape:
+    """As `as_shape`, for an array that is about to be made, and so can have no negative size."""
+    shape = as_shape(shape)
+    if any(size < 0 for size in shape if type(size) is int):
+        raise ValueError(f"negative dimensions are not allowed, as in shape {shape}")
+    return shape
+
+
 def as_order(order: str | None, default: str, allowed: str = "CFAK") -> str:
     """Return the capital letter for a memory order."""
     if order is not None and not isinstance(order, str):
@@ -43,7 +51,13 @@ def on_host(x: Any) -> Any:
 _ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
-def sorted_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+def as_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+    """Return one axis or several, counted from the front and in the order given. None stands for all."""
+    return _ALL_AXES[ndim] if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def reduction_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+    """As `as_axes`, but sorted. Like NumPy's reductions, it accepts the axes 0 and -1 for a 0-d array."""
     if axis is None:
         return _ALL_AXES[ndim]
     if type(axis) is int:
@@ -77,7 +91,7 @@ def warn_if(faults: Any, message: str, kind: type[Warning] = RuntimeWarning, for
 
 def as_rows(a: Tensor, axis: Axis, keepdims: bool = False) -> tuple[Tensor, tuple[Any, ...]]:
     """Return `a` with the axes to be reduced merged into a last one, and the shape of the reduction's result."""
-    axes = sorted_axes(axis, a.ndim)
+    axes = reduction_axes(axis, a.ndim)
     others = [each for each in range(a.ndim) if each not in axes]
     kept = tuple([a.shape[each] for each in others])
     rows = a.transpose([*others, *axes]).reshape((*kept, math.prod([a.shape[each] for each in axes])))

@@ -5,29 +5,27 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.sizes import same
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import selection
 from tensorlite.ops.conversion import as_target, as_tensor, asarray
-from tensorlite.ops.creation import sparse_indices
-from tensorlite.ops.indices import cube_side
-from tensorlite.ops.selection import as_indices, bound_indices, flatnonzero
+from tensorlite.ops.indices import common_length
+from tensorlite.ops.selection import as_indices, bound_indices, flatnonzero, index_along_axis
 from tensorlite.ops.shapes import broadcast_to, ravel, reshape
 from tensorlite.ops.tiling import resize
 
 __all__ = ["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"]
 
 
-def _target(a: Any, name: str) -> Tensor:
+def _checked_target(a: Any, name: str) -> Tensor:
     if not isinstance(a, Tensor | np.ndarray):
         raise TypeError(f"{name} writes into a Tensor or an ndarray, not a {type(a).__name__}")
     return as_target(a)
 
 
-def _mask_over(a: Tensor, mask: ArrayLike, name: str) -> Tensor:
+def _checked_mask(a: Tensor, mask: ArrayLike, name: str) -> Tensor:
     mask = asarray(mask, bool, device=a.device)
     if not same(mask.size, a.size):
         raise ValueError(f"{name} needs a mask with as many elements as shape {a.shape}, not shape {mask.shape}")
@@ -37,7 +35,7 @@ def _mask_over(a: Tensor, mask: ArrayLike, name: str) -> Tensor:
 @implements(np.copyto)
 def copyto(dst: Tensor, src: ArrayLike, casting: Any = "same_kind", where: ArrayLike = True) -> None:
     """Write `src`, broadcast, into `dst` where `where` holds."""
-    dst = _target(dst, "copyto")
+    dst = _checked_target(dst, "copyto")
     if type(src) in (bool, int, float, complex):
         number = np.empty((), dst.dtype)
         np.copyto(number, src, casting)  # Python's numbers have casting rules of their own.
@@ -55,7 +53,7 @@ def copyto(dst: Tensor, src: ArrayLike, casting: Any = "same_kind", where: Array
 @implements(np.put)
 def put(a: Tensor, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     """Write `v`, repeated as needed, at these flat positions."""
-    a = _target(a, "put")
+    a = _checked_target(a, "put")
     positions = ravel(asarray(ind, np.intp, device=a.device) if not hasattr(ind, "dtype") else ind)
     positions = as_indices(positions, a.device, "put")
     if same(a.size, 0) and positions.size:
@@ -66,8 +64,8 @@ def put(a: Tensor, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
 @implements(np.putmask)
 def putmask(a: Tensor, /, mask: ArrayLike, values: ArrayLike) -> None:
     """Where `mask` holds, write the element of `values`, repeated as needed, that has the same flat position."""
-    a = _target(a, "putmask")
-    mask = reshape(_mask_over(a, mask, "putmask"), a.shape)
+    a = _checked_target(a, "putmask")
+    mask = reshape(_checked_mask(a, mask, "putmask"), a.shape)
     if hasattr(values, "dtype") and np.ndim(values) and not np.can_cast(values.dtype, a.dtype):
         raise TypeError(f"putmask cannot cast {values.dtype} to {a.dtype} safely")
     values = asarray(values, a.dtype, device=a.device)
@@ -78,8 +76,8 @@ def putmask(a: Tensor, /, mask: ArrayLike, values: ArrayLike) -> None:
 @implements(np.place)
 def place(arr: Tensor, mask: ArrayLike, vals: ArrayLike) -> None:
     """Where `mask` holds, write the elements of `vals` in turn, repeated as needed."""
-    arr = _target(arr, "place")
-    positions = flatnonzero(_mask_over(arr, mask, "place"))
+    arr = _checked_target(arr, "place")
+    positions = flatnonzero(_checked_mask(arr, mask, "place"))
     if positions.size and not as_tensor(vals).size:
         raise ValueError("place cannot insert from an empty array")
     arr.flat[positions] = vals
@@ -88,28 +86,22 @@ def place(arr: Tensor, mask: ArrayLike, vals: ArrayLike) -> None:
 @implements(np.put_along_axis)
 def put_along_axis(arr: Tensor, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     """Write `values` at each line's `indices`, for each line along `axis`."""
-    arr = _target(arr, "put_along_axis")
+    arr = _checked_target(arr, "put_along_axis")
     indices = asarray(indices, device=arr.device)
-    if indices.dtype.kind not in "iu":
-        raise IndexError(f"put_along_axis needs integer indices, not {indices.dtype}")
-    if indices.ndim != (1 if axis is None else arr.ndim):
-        needed = "a single dimension, as axis is None" if axis is None else "as many axes"
-        raise ValueError(f"put_along_axis of {arr.shape} needs indices with {needed}, not shape {indices.shape}")
+    index = index_along_axis((arr.size,) if axis is None else arr.shape, indices, axis or 0, "put_along_axis")
     if axis is None:
         arr.flat[indices] = broadcast_to(values, indices.shape)
     else:
-        index = sparse_indices(arr.shape, arr.device)
-        index[normalize_axis_index(axis, arr.ndim)] = indices
-        arr[tuple(index)] = values
+        arr[index] = values
 
 
 @implements(np.fill_diagonal)
 def fill_diagonal(a: Tensor, val: ArrayLike, wrap: bool = False) -> None:
     """Write `val`, repeated as needed, on the main diagonal. With `wrap`, that starts again in a tall matrix."""
-    a = _target(a, "fill_diagonal")
+    a = _checked_target(a, "fill_diagonal")
     if a.ndim == 2:
         columns = a.shape[1]
         a.flat[: None if wrap else columns * columns : columns + 1] = val
     else:
-        side = cube_side(a)
+        side = common_length(a)
         a.flat[:: sum(side**power for power in range(a.ndim))] = val

@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.sizes import same
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.arguments import along, as_inexact
+from tensorlite.ops.arguments import along, as_axes, as_inexact
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import isfinite
@@ -19,7 +19,7 @@ from tensorlite.ops.joining import concatenate
 from tensorlite.ops.reductions import diff
 from tensorlite.ops.results import as_result, run
 from tensorlite.ops.selection import where
-from tensorlite.ops.shapes import atleast_1d, moveaxis, ndim, ravel
+from tensorlite.ops.shapes import atleast_1d, flip, moveaxis, ndim, ravel
 from tensorlite.ops.sorting import argsort
 from tensorlite.primitives import rows
 
@@ -76,7 +76,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: i
     if f.dtype == bool:
         raise TypeError("gradient needs numbers, since booleans cannot be subtracted")
     f = as_inexact(f)
-    axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    axes = as_axes(axis, f.ndim)
     spacings = [each if type(each) in NUMBERS else as_tensor(each, f) for each in varargs or (1.0,)]
     if len(spacings) == 1 and ndim(spacings[0]) == 0:
         spacings *= len(axes)
@@ -146,7 +146,7 @@ def interp(
     return as_result(result)
 
 
-def _convolved(a: Tensor, v: Tensor, mode: Any, leans_right: bool = False) -> Tensor:
+def _convolve(a: Tensor, v: Tensor, mode: Any, leans_right: bool = False) -> Tensor:
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         raise ValueError(f"a convolution needs two vectors that are not empty, not shapes {a.shape} and {v.shape}")
     np.convolve([0], [0], mode)  # For NumPy's errors.
@@ -165,12 +165,11 @@ def _convolved(a: Tensor, v: Tensor, mode: Any, leans_right: bool = False) -> Te
 def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     """Return the convolution of two vectors: all of it, the "same" length as the longer, or the "valid" part."""
     a, v = atleast_1d(*as_tensors(a, v))
-    return _convolved(a, v, mode)
+    return _convolve(a, v, mode)
 
 
 @delegates(np.correlate)
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
     """Return the sums of `a` times the conjugate of `v`, at each shift of `v`."""
     a, v = as_tensors(a, v)
-    kernel = v[::-1] if v.ndim else v
-    return _convolved(a, kernel.conj() if v.dtype.kind == "c" else kernel, mode, leans_right=v.size > a.size)
+    return _convolve(a, flip(v).conj(), mode, leans_right=v.size > a.size)

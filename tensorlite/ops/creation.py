@@ -16,8 +16,16 @@ from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value, device_of, holds_tensors, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.arguments import as_order, as_shape, on_axis, on_host
-from tensorlite.ops.conversion import asarray, from_numpy, has_order, is_fortran_only, requested_device, tensor
+from tensorlite.ops.arguments import as_new_shape, as_order, as_shape, on_axis, on_host
+from tensorlite.ops.conversion import (
+    as_tensors,
+    asarray,
+    from_numpy,
+    has_order,
+    is_fortran_only,
+    requested_device,
+    tensor,
+)
 from tensorlite.ops.delegation import delegates
 from tensorlite.primitives import shapes
 
@@ -27,11 +35,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _filled(shape: Any, fill: Value, axes: str | Sequence[int], requires_grad: bool) -> Tensor:
-    """Return a full array, whose `axes` lie in memory in an order that a letter names, or from the outermost in."""
-    shape = as_shape(shape)
-    if any(size < 0 for size in shape if type(size) is int):
-        raise ValueError(f"negative dimensions are not allowed, as in shape {shape}")
+def _full(shape: Any, fill: Value, axes: str | Sequence[int], requires_grad: bool) -> Tensor:
+    """Return a filled array. `axes` is its memory order: "C", "F", or its axes from the outermost in."""
+    shape = as_new_shape(shape)
     if axes == "C":
         value = shapes.full(fill, shape=shape)
     else:
@@ -57,7 +63,7 @@ def full(
 ) -> Tensor:
     """Return a Tensor of this shape, filled with `fill_value`."""
     fill = value_of(asarray(fill_value, dtype, device=device, like=like))
-    return _filled(shape, fill, as_order(order, "C", "CF"), requires_grad)
+    return _full(shape, fill, as_order(order, "C", "CF"), requires_grad)
 
 
 @implements(np.full_like)
@@ -81,10 +87,10 @@ def full_like(
     elif axes in ("K", "A"):
         axes = "F" if axes == "A" and is_fortran_only(like) else "C"
     fill = asarray(fill_value, like.dtype if dtype is None else dtype, device=device or like.device)
-    return _filled(shape, value_of(fill), axes, requires_grad)
+    return _full(shape, value_of(fill), axes, requires_grad)
 
 
-def _constant(name: str, fill: int) -> Callable[..., Tensor]:
+def _define_constant(name: str, fill: int) -> Callable[..., Tensor]:
     def function(
         shape: Any,
         dtype: Any = None,
@@ -95,14 +101,14 @@ def _constant(name: str, fill: int) -> Callable[..., Tensor]:
         requires_grad: bool = False,
     ) -> Tensor:
         value = as_value(fill, dtypes.checked(dtype), requested_device(device, like))
-        return _filled(shape, value, as_order(order, "C", "CF"), requires_grad)
+        return _full(shape, value, as_order(order, "C", "CF"), requires_grad)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"Return a Tensor of this shape, filled with {fill}."
     return implements(getattr(np, name))(function)
 
 
-def _constant_like(name: str, fill: int) -> Callable[..., Tensor]:
+def _define_constant_like(name: str, fill: int) -> Callable[..., Tensor]:
     def function(
         a: ArrayLike,
         dtype: Any = None,
@@ -120,13 +126,13 @@ def _constant_like(name: str, fill: int) -> Callable[..., Tensor]:
     return implements(getattr(np, name))(function)
 
 
-zeros, zeros_like = _constant("zeros", 0), _constant_like("zeros_like", 0)
-ones, ones_like = _constant("ones", 1), _constant_like("ones_like", 1)
+zeros, zeros_like = _define_constant("zeros", 0), _define_constant_like("zeros_like", 0)
+ones, ones_like = _define_constant("ones", 1), _define_constant_like("ones_like", 1)
 # Zeroed, so that eager, compiled and exported code agree.
-empty, empty_like = _constant("empty", 0), _constant_like("empty_like", 0)
+empty, empty_like = _define_constant("empty", 0), _define_constant_like("empty_like", 0)
 
 
-def _finished(result: Tensor, device: Any, requires_grad: bool) -> Tensor:
+def _as_requested(result: Tensor, device: Any, requires_grad: bool) -> Tensor:
     return tensor(result, device=device, requires_grad=requires_grad) if device or requires_grad else result
 
 
@@ -161,7 +167,7 @@ def arange(
     made = np.arange(on_host(start), on_host(stop), on_host(step), dtype=dtype)
     if current().taping and any(getattr(bound, "requires_grad", False) for bound in (start, step)):
         result = from_numpy(np.arange(made.size), device) * step + start
-        return _finished(result.astype(made.dtype, copy=False), None, requires_grad)
+        return _as_requested(result.astype(made.dtype, copy=False), None, requires_grad)
     return from_numpy(made, device, requires_grad=requires_grad)
 
 
@@ -186,7 +192,8 @@ def linspace(
         return (result, asarray(step, device=device)[()]) if retstep else result
     if num < 0:
         raise ValueError(f"linspace needs a number of samples that is not negative, not {num}")
-    start, stop = inexact_pair(start, stop)
+    working = dtypes.result_type(*operands(start, stop), 1.0)
+    start, stop = (end.astype(working, copy=False) for end in as_tensors(start, stop))
     gaps = num - 1 if endpoint else num
     step = (stop - start) / max(gaps, 1)
     counts = from_numpy(np.arange(num, dtype=step.dtype).reshape(num, *(1,) * step.ndim), step.device)
@@ -195,14 +202,8 @@ def linspace(
         result[-1] = stop
     if dtype is not None:
         result = (np.floor(result) if np.issubdtype(dtype, np.integer) else result).astype(dtype, copy=False)
-    result = _finished(np.moveaxis(result, 0, axis) if axis else result, device, requires_grad)
+    result = _as_requested(np.moveaxis(result, 0, axis) if axis else result, device, requires_grad)
     return (result, step if gaps > 0 else step.detach() * np.nan) if retstep else result
-
-
-def inexact_pair(start: ArrayLike, stop: ArrayLike) -> list[Tensor]:
-    """Return the ends of a range in the float or complex dtype that they promote to."""
-    dtype = dtypes.result_type(*operands(start, stop), 1.0)
-    return [asarray(end, dtype, device=device_of((start, stop))) for end in (start, stop)]
 
 
 @implements(np.eye)

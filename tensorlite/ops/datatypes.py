@@ -10,9 +10,8 @@ import numpy as np
 
 from tensorlite.core.nests import map_leaves
 from tensorlite.handle.dispatch import implements
-from tensorlite.handle.host_access import peek
-from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.ops.host import to_numpy
 
 __all__ = ["array_repr", "result_type"]
 
@@ -26,7 +25,7 @@ _ON_VALUES = "array2string array_str min_scalar_type format_float_positional for
 _ON_DTYPES = "can_cast common_type mintypecode".split()
 
 
-def _reading(name: str, read: Callable[[Tensor], Any]) -> Callable[..., Any]:
+def _numpys_own(name: str, read: Callable[[Tensor], Any]) -> Callable[..., Any]:
     """Return NumPy's function of this name, which gets what `read` gives in place of each Tensor."""
     original = getattr(np, name)
 
@@ -38,15 +37,10 @@ def _reading(name: str, read: Callable[[Tensor], Any]) -> Callable[..., Any]:
     return implements(original)(function)
 
 
-def _values(x: Tensor) -> Any:
-    values = peek(value_of(x), "a function of NumPy's")
-    return values[()] if is_scalar(x) else np.asarray(values)
-
-
 # Which of the widest types there are depends on the platform.
 _NAMES = {name: getattr(np, name) for name in _NUMPYS_OWN if hasattr(np, name)}
-_NAMES |= {name: _reading(name, _values) for name in _ON_VALUES}
-_NAMES |= {name: _reading(name, lambda x: np.empty(0, x.dtype)) for name in _ON_DTYPES}
+_NAMES |= {name: _numpys_own(name, lambda x: to_numpy(x, "a function of NumPy's")) for name in _ON_VALUES}
+_NAMES |= {name: _numpys_own(name, lambda x: np.empty(0, x.dtype)) for name in _ON_DTYPES}
 globals().update(_NAMES)
 __all__.extend(_NAMES)
 

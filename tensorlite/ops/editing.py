@@ -6,18 +6,17 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite.core.errors import calling_modules, describe
 from tensorlite.core.sizes import typical
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.arguments import along, on_host
+from tensorlite.ops.arguments import along, as_axes, on_host
 from tensorlite.ops.conversion import array, as_tensor, as_tensors, asarray
 from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.joining import concatenate
-from tensorlite.ops.shapes import moveaxis, ravel
+from tensorlite.ops.shapes import moveaxis, with_axis
 
 __all__ = ["append", "delete", "insert", "trim_zeros"]
 
@@ -28,26 +27,21 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tensor
     return concatenate(as_tensors(arr, values), axis)
 
 
-def _with_axis(arr: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
-    arr = ravel(arr) if axis is None else as_tensor(arr)
-    return arr, normalize_axis_index(0 if axis is None else axis, arr.ndim)
-
-
-def _position(index: Any, size: int, limit: int, axis: int) -> int:
+def _checked_index(index: Any, size: int, limit: int, axis: int) -> int:
     index = operator.index(index)
     if not -typical(size) <= index < typical(limit):
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
     return index + size if index < 0 else index
 
 
-def _laid_out_like(arr: Tensor, result: Tensor) -> Tensor:
+def _in_order_of(arr: Tensor, result: Tensor) -> Tensor:
     return asarray(result, order="F" if arr.flags.fnc else "C")
 
 
 @delegates(np.insert)
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Tensor:
     """Return a copy with `values` in front of the positions `obj`, along an axis or after flattening."""
-    arr, axis = _with_axis(arr, axis)
+    arr, axis = with_axis(arr, axis)
     size, values = arr.shape[axis], asarray(values, arr.dtype, device=arr.device)
     places = np.arange(size)[obj] if isinstance(obj, slice) else np.array(on_host(obj))
     if places.ndim > 1 or (places.dtype.kind == "b" and places.ndim != 1):
@@ -60,29 +54,29 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
         return added
 
     if places.size == 1:
-        at = _position(places.item(), size, size + 1, axis)
+        at = _checked_index(places.item(), size, size + 1, axis)
         values = array(values, copy=None, ndmin=arr.ndim)
         values = values if places.ndim else moveaxis(values, 0, axis)
         parts = arr[along(axis, slice(at))], fitted(values, values.shape[axis]), arr[along(axis, slice(at, None))]
-        return _laid_out_like(arr, concatenate(parts, axis))
+        return _in_order_of(arr, concatenate(parts, axis))
     order = np.insert(np.arange(size), on_host(obj), size + np.arange(places.size))
-    return _laid_out_like(arr, concatenate([arr, fitted(values, places.size)], axis)[along(axis, order)])
+    return _in_order_of(arr, concatenate([arr, fitted(values, places.size)], axis)[along(axis, order)])
 
 
 @delegates(np.delete)
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     """Return a copy without the positions `obj`, along an axis or after flattening."""
-    arr, axis = _with_axis(arr, axis)
+    arr, axis = with_axis(arr, axis)
     size, obj = arr.shape[axis], on_host(obj)
     if isinstance(obj, int | np.integer) and type(obj) is not bool:
-        start = _position(obj, size, size, axis)
+        start = _checked_index(obj, size, size, axis)
         stop = start + 1
     elif isinstance(obj, slice) and obj.step in (None, 1):
         start, stop, _ = obj.indices(size)
         stop = max(start, stop)
     else:
-        return _laid_out_like(arr, arr[along(axis, np.delete(np.arange(size), obj))])
-    return _laid_out_like(arr, concatenate([arr[along(axis, slice(start))], arr[along(axis, slice(stop, None))]], axis))
+        return _in_order_of(arr, arr[along(axis, np.delete(np.arange(size), obj))])
+    return _in_order_of(arr, concatenate([arr[along(axis, slice(start))], arr[along(axis, slice(stop, None))]], axis))
 
 
 @implements(np.trim_zeros)
@@ -91,7 +85,7 @@ def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Any:
     a, trim = as_tensor(filt), trim.lower()
     if trim not in ("fb", "bf", "f", "b"):
         raise ValueError(f"trim_zeros trims 'f', 'b' or 'fb', not {trim!r}")
-    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    axes = as_axes(axis, a.ndim)
     # NumPy's poly1d trims its coefficients through this function, and the slope in one that is 0 is not 0.
     if not axes or (a.requires_grad and "numpy.lib._polynomial_impl" in calling_modules()):
         return filt

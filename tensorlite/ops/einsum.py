@@ -18,15 +18,15 @@ from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.arguments import as_order
 from tensorlite.ops.conversion import as_tensors, asarray, copy
 from tensorlite.ops.delegation import delegates
-from tensorlite.ops.einsum_parser import Label, Term, parse, separate
+from tensorlite.ops.einsum_parser import Label, Term, parse, split_arguments
 from tensorlite.ops.results import into
 from tensorlite.ops.shapes import diagonal_view, reshape, transpose
 
 __all__ = ["einsum", "einsum_path"]
 
-_FEW = 5
+_MOST_FOR_OPTIMAL_PATH = 5
 """For up to this many operands, trying every order of contraction is quick."""
-_SHORT = 1 << 15
+_MOST_PRODUCTS_IN_ONE_LOOP = 1 << 15
 """This many products, one after another, take about as long as planning a contraction."""
 
 
@@ -60,7 +60,7 @@ class Factor(NamedTuple):
         return Factor(self.array.sum(axes, self.array.dtype), kept)
 
 
-def _factor(array: Tensor, term: Term) -> Factor:
+def _as_factor(array: Tensor, term: Term) -> Factor:
     """Take the diagonal of each pair of axes with the same label."""
     while len(set(term)) < len(term):
         label = next(label for label in term if term.count(label) > 1)
@@ -72,7 +72,7 @@ def _factor(array: Tensor, term: Term) -> Factor:
     return Factor(array, term)
 
 
-def _unstretched(factors: list[Factor]) -> list[Factor]:
+def _drop_broadcast_axes(factors: list[Factor]) -> list[Factor]:
     """Drop the axes of length 1 that broadcast against longer ones, so that each label has one size."""
     sizes: dict[Label, Any] = {}
     for factor in factors:
@@ -87,7 +87,7 @@ def _unstretched(factors: list[Factor]) -> list[Factor]:
     ]
 
 
-def _contracted(a: Factor, b: Factor, wanted: Sequence[Label]) -> Factor:
+def _contract(a: Factor, b: Factor, wanted: Sequence[Label]) -> Factor:
     """Multiply two factors, and sum over every label that is not wanted."""
     a, b = a.keeping([*wanted, *b.labels]), b.keeping([*wanted, *a.labels])
     inner = [label for label in a.labels if label in b.labels and label not in wanted]
@@ -103,7 +103,7 @@ def _contracted(a: Factor, b: Factor, wanted: Sequence[Label]) -> Factor:
     return Factor(reshape(product, shape), (*batch, *rows, *columns))
 
 
-def _planned(subscripts: str, shapes: Sequence[Shape], optimize: Any) -> tuple[list[Any], str]:
+def _plan(subscripts: str, shapes: Sequence[Shape], optimize: Any) -> tuple[list[Any], str]:
     stand_ins = [np.broadcast_to(0.0, shape) for shape in shapes]
     return np.einsum_path(subscripts, *stand_ins, optimize=optimize)
 
@@ -111,14 +111,16 @@ def _planned(subscripts: str, shapes: Sequence[Shape], optimize: Any) -> tuple[l
 @functools.lru_cache(512)
 def _best_path(subscripts: str, shapes: tuple[Shape, ...]) -> list[tuple[int, ...]]:
     # With no limit on memory, every step is a pair, which matmul can do.
-    return _planned(subscripts, shapes, ("optimal" if len(shapes) <= _FEW else "greedy", sys.maxsize))[0][1:]
+    return _plan(subscripts, shapes, ("optimal" if len(shapes) <= _MOST_FOR_OPTIMAL_PATH else "greedy", sys.maxsize))[
+        0
+    ][1:]
 
 
 def _path(subscripts: str, arrays: Sequence[Tensor], optimize: Any) -> Sequence[Sequence[int]]:
     """Return which of the remaining operands each step contracts. Its result goes to the end of them."""
     shapes = typical(tuple([array.shape for array in arrays]))
     if isinstance(optimize, list | tuple) and optimize and optimize[0] == "einsum_path":
-        return _planned(subscripts, shapes, optimize)[0][1:]
+        return _plan(subscripts, shapes, optimize)[0][1:]
     if not isinstance(optimize, bool | list | tuple | None) and optimize not in ("greedy", "optimal"):
         raise TypeError(f"einsum's optimize is a bool, 'greedy', 'optimal' or a path, not {optimize!r}")
     return _best_path(subscripts, shapes) if len(arrays) > 2 else [range(len(arrays))]
@@ -126,12 +128,12 @@ def _path(subscripts: str, arrays: Sequence[Tensor], optimize: Any) -> Sequence[
 
 def _suits_one_loop(*operands: Any, optimize: Any = False, **options: Any) -> bool:
     """Say whether NumPy's loop over all labels at once is short, or has no products for matmul to speed up."""
-    subscripts, given = separate(operands)
+    subscripts, given = split_arguments(operands)
     shapes = [np.shape(array) for array in given]
     sizes: dict[Label, int] = {}
     for term, shape in zip(parse(subscripts, tuple(map(len, shapes)))[0], shapes, strict=True):
         sizes.update((label, size) for label, size in zip(term, shape, strict=True) if size != 1)
-    return not optimize and math.prod(sizes.values()) <= (_SHORT if len(given) > 1 else math.inf)
+    return not optimize and math.prod(sizes.values()) <= (_MOST_PRODUCTS_IN_ONE_LOOP if len(given) > 1 else math.inf)
 
 
 @delegates(np.einsum, when=_suits_one_loop)
@@ -147,7 +149,7 @@ def einsum(
 
     Large operands are contracted in pairs and in a cheap order, unless `optimize` gives a path of its own.
     """
-    subscripts, given = separate(operands)
+    subscripts, given = split_arguments(operands)
     arrays, order = as_tensors(*given), as_order(order, "K")
     terms, result = parse(subscripts, tuple([array.ndim for array in arrays]))
     if out is not None and not isinstance(out, Tensor | np.ndarray):
@@ -157,14 +159,16 @@ def einsum(
     for kind in kinds[: len(arrays)]:
         if not np.can_cast(kind, dtype, casting):
             raise TypeError(f"einsum cannot cast {kind} to {dtype} according to the rule {casting!r}")
-    factors = _unstretched([_factor(a.astype(dtype, copy=False), term) for a, term in zip(arrays, terms, strict=True)])
+    factors = _drop_broadcast_axes(
+        [_as_factor(a.astype(dtype, copy=False), term) for a, term in zip(arrays, terms, strict=True)]
+    )
     for step in _path(subscripts, arrays, optimize):
         group = [factors.pop(position) for position in sorted(step, reverse=True)]
         product = group.pop()
         while group:
             other = group.pop()
             wanted = dict.fromkeys([*result, *(label for factor in factors + group for label in factor.labels)])
-            product = _contracted(product, other, list(wanted))
+            product = _contract(product, other, list(wanted))
         factors.append(product)
     total = factors[0].keeping(result).ordered(result)
     if out is not None:
@@ -180,5 +184,5 @@ def einsum(
 @implements(np.einsum_path)
 def einsum_path(*operands: Any, optimize: Any = "greedy", einsum_call: bool = False) -> tuple[list[Any], str]:
     """Return an order of contraction that `einsum` takes as `optimize`, and a description of its cost."""
-    subscripts, arrays = separate(operands)
-    return _planned(subscripts, [typical(array.shape) for array in as_tensors(*arrays)], optimize)
+    subscripts, arrays = split_arguments(operands)
+    return _plan(subscripts, [typical(array.shape) for array in as_tensors(*arrays)], optimize)

@@ -23,7 +23,7 @@ _MOST_AXES = 64
 _LONGEST = 10_000
 
 
-def _spelled(labels: Any) -> str:
+def _as_letters(labels: Any) -> str:
     """Return a list of integers and ellipses as a term."""
     try:
         numbers = [label if label is ... else operator.index(label) for label in islice(labels, _MOST_AXES + 2)]
@@ -37,7 +37,7 @@ def _spelled(labels: Any) -> str:
     return "".join("..." if number is ... else _LETTERS[number] for number in numbers)
 
 
-def separate(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def split_arguments(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """Return the subscripts as a string, and the operands."""
     if len(arguments) < 2:
         raise ValueError("einsum needs subscripts and at least one operand")
@@ -46,8 +46,8 @@ def separate(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     if len(arrays) > _MOST_OPERANDS:
         raise ValueError(f"einsum takes at most {_MOST_OPERANDS} operands, not {len(arrays)}")
     if not is_text:
-        output = "->" + _spelled(arguments[-1]) if len(arguments) % 2 else ""
-        return ",".join(map(_spelled, arguments[1::2])) + output, arrays
+        output = "->" + _as_letters(arguments[-1]) if len(arguments) % 2 else ""
+        return ",".join(map(_as_letters, arguments[1::2])) + output, arrays
     if len(arguments[0]) > _LONGEST:
         raise ValueError(f"einsum's subscripts may have {_LONGEST:,} characters, not {len(arguments[0]):,}")
     return os.fsdecode(arguments[0]), arrays

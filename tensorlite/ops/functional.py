@@ -31,22 +31,22 @@ Core = tuple[str, ...]
 _CORES = r"\((\w+(,\w+)*)?\)(,\((\w+(,\w+)*)?\))*"
 
 
-def _collected(results: Sequence[Any], shape: Shape, device: Any, dtype: Any = None) -> Tensor:
+def _stack_results(results: Sequence[Any], shape: Shape, device: Any, dtype: Any = None) -> Tensor:
     """Return the results of a loop over `shape` as one array, by default in the dtype of the first."""
     joined = array(results, as_tensor(results[0]).dtype if dtype is None else dtype, device=device)
     return reshape(joined, shape + joined.shape[1:])
 
 
-def _kept(result: Any) -> Any:
+def _snapshot(result: Any) -> Any:
     """Return a result in a form that later calls cannot change, as they could a buffer that they reuse."""
     if isinstance(result, tuple):
-        return tuple(result if NUMBERS.issuperset(map(type, result)) else map(_kept, result))
+        return tuple(result if NUMBERS.issuperset(map(type, result)) else map(_snapshot, result))
     if isinstance(result, Tensor):
         return wrap(snapshot(value_of(result)))
     return result if type(result) in NUMBERS or isinstance(result, np.generic) else array(result)
 
 
-def _each(a: Any, loop: Shape) -> Iterable[Any]:
+def _iterate(a: Any, loop: Shape) -> Iterable[Any]:
     """Return an iterator over the parts of an array at each position of its leading axes."""
     return map(a.__getitem__, itertools.product(*map(range, loop)))
 
@@ -60,7 +60,9 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *arg
     loop = lines.shape[:-1]
     if 0 in loop:
         raise ValueError(f"apply_along_axis finds no line along axis {axis} of shape {arr.shape}")
-    result = _collected([_kept(func1d(line, *args, **kwargs)) for line in _each(lines, loop)], loop, arr.device)
+    result = _stack_results(
+        [_snapshot(func1d(line, *args, **kwargs)) for line in _iterate(lines, loop)], loop, arr.device
+    )
     added = result.ndim - len(loop)
     return moveaxis(result, range(len(loop), result.ndim), range(axis, axis + added))
 
@@ -99,7 +101,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     return result
 
 
-def _read_signature(signature: str) -> list[list[Core]]:
+def _parse_signature(signature: str) -> list[list[Core]]:
     text = "".join(signature.split())
     if not re.fullmatch(f"{_CORES}->{_CORES}", text):
         raise ValueError(f"{signature!r} is not a signature such as '(n),(n,m)->(m)'")
@@ -125,7 +127,7 @@ def _elements(argument: Any, loop: Shape, core: Shape, is_probed: bool) -> Itera
     """
     spread = np.broadcast_to(argument, loop + core)
     if core or (isinstance(spread, Tensor) and (spread.requires_grad or current().recorder is not None)):
-        return _each(spread, loop)
+        return _iterate(spread, loop)
     flat = on_host(spread.ravel())
     return [*flat[:1], *flat[1:].tolist()] if is_probed else flat.tolist()
 
@@ -162,7 +164,7 @@ class vectorize:
             raise ValueError(f"vectorize needs a string or a list of dtypes as otypes, not {otypes!r}")
         self.otypes: Any = otypes
         self.excluded, self.cache, self.signature = set(excluded or ()), cache, signature
-        self._cores = None if signature is None else _read_signature(signature)
+        self._cores = None if signature is None else _parse_signature(signature)
         self._doc = doc
         self._adopt(pyfunc)
 
@@ -197,12 +199,12 @@ class vectorize:
             return function(*(given[at] for at in range(len(args))), **{key: given[key] for key in kwargs})
 
         results = map(among_the_rest if kwargs or self.excluded else function, *columns)
-        rows = [result if type(result) in NUMBERS else _kept(result) for result in results]
+        rows = [result if type(result) in NUMBERS else _snapshot(result) for result in results]
         device = device_of([*args, *kwargs.values()])
-        outputs = self._gathered(rows, loop, sizes, device) if rows else self._empty(loop, sizes, device)
+        outputs = self._stack_outputs(rows, loop, sizes, device) if rows else self._empty_outputs(loop, sizes, device)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _gathered(self, rows: list[Any], loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
+    def _stack_outputs(self, rows: list[Any], loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
         are_tuples = {kind is tuple for kind in set(map(type, rows))}
         counts = set(map(len, rows)) if are_tuples == {True} else {1}
         cores = self._cores[1] if self._cores else [()] * (len(self.otypes) if self.otypes else max(counts))
@@ -210,13 +212,13 @@ class vectorize:
             raise ValueError(f"vectorize expects {len(cores)} results from each call")
         parts = [[row[at] for row in rows] for at in range(len(cores))] if True in are_tuples else [rows]
         columns = zip(parts, self.otypes or [None] * len(cores), strict=True)
-        outputs = [_collected(column, loop, device, dtype) for column, dtype in columns]
+        outputs = [_stack_results(column, loop, device, dtype) for column, dtype in columns]
         for output, core in zip(outputs, cores, strict=True):
             if _note_sizes(sizes, output.shape, core) != loop:
                 raise ValueError(f"a call returned shape {output.shape[len(loop) :]}, which needs a fitting signature")
         return outputs
 
-    def _empty(self, loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
+    def _empty_outputs(self, loop: Shape, sizes: dict[str, int], device: Any) -> list[Tensor]:
         cores = self._cores[1] if self._cores else [()] * len(self.otypes or ())
         if not self.otypes or any(name not in sizes for core in cores for name in core):
             raise ValueError("with no element to try, vectorize needs otypes, and output axes that the inputs have")

@@ -94,21 +94,21 @@ def fromfunction(
     return function(*asarray(indices(shape, dtype), like=like), **kwargs)
 
 
-def _is_count(step: Any) -> bool:
+def _is_imaginary(step: Any) -> bool:
     return type(step) is complex or getattr(step, "dtype", np.dtype(int)).kind == "c"
 
 
 def _range(item: slice) -> Tensor:
     """Return what a slice stands for: an `arange`, or a `linspace` of as many points as an imaginary step says."""
     start = 0 if item.start is None else item.start
-    if _is_count(item.step):
+    if _is_imaginary(item.step):
         return linspace(start, item.stop, int(abs(item.step)))
     return arange(start, item.stop, item.step)
 
 
 def _grid_line(item: slice, dtype: np.dtype[Any], device: Any) -> Tensor:
     start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
-    if _is_count(step):
+    if _is_imaginary(step):
         count = int(abs(step))
         step = (item.stop - start) / max(count - 1, 1)
     else:
@@ -123,10 +123,10 @@ class Grid:
         self.sparse = sparse
 
     def __getitem__(self, key: slice | Sequence[slice]) -> Any:
-        if isinstance(key, slice) and not _is_count(key.step):
+        if isinstance(key, slice) and not _is_imaginary(key.step):
             return _range(key)
         items = [key] if isinstance(key, slice) else key
-        steps = [abs(item.step) if _is_count(item.step) else item.step for item in items]
+        steps = [abs(item.step) if _is_imaginary(item.step) else item.step for item in items]
         bounds = [x for item, step in zip(items, steps, strict=True) for x in (item.start, item.stop, step)]
         dtype = dtypes.result_type(0, *(bound for bound in bounds if bound is not None))
         lines = [_grid_line(item, dtype, device_of(bounds)) for item in items]
@@ -139,7 +139,7 @@ class Grid:
 mgrid, ogrid = Grid(sparse=False), Grid(sparse=True)
 
 
-class Joiner:
+class Concatenator:
     """`r_[1:4, 0, x]` joins ranges, numbers and arrays along the first axis, and `c_` joins them as columns.
 
     A leading string "axis,ndmin,position" sets the axis, the least number of axes, and where an item's own axes
@@ -172,4 +172,4 @@ class Joiner:
         return concatenate(parts, axis)
 
 
-r_, c_ = Joiner(0, 1, -1), Joiner(-1, 2, 0)
+r_, c_ = Concatenator(0, 1, -1), Concatenator(-1, 2, 0)

@@ -1,4 +1,4 @@
-"""Counting into bins. Counts are flat in the data; weights, edges and densities have gradients."""
+"""Counting into bins. Counts have a slope of 0 in the data; weights, edges and densities have gradients."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _totals(index: Tensor, weights: Tensor | None, length: int) -> Tensor:
     return result
 
 
-def _matching(weights: ArrayLike, data: Tensor) -> Tensor | None:
+def _checked_weights(weights: ArrayLike, data: Tensor) -> Tensor | None:
     if weights is None:
         return None
     weights = as_tensor(weights, data)
@@ -53,7 +53,7 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
     if x.ndim != 1 or operator.index(minlength) < 0:
         raise ValueError(f"bincount needs a vector and a minlength of at least 0, not {x.shape} and {minlength}")
     x = x.astype(np.intp, casting="unsafe" if is_empty_list else "same_kind", copy=False)
-    if (weights := _matching(weights, x)) is not None:
+    if (weights := _checked_weights(weights, x)) is not None:
         weights = weights.astype(np.float64, casting="safe", copy=False)
     if not x.size:
         return zeros(minlength, np.intp, device=x.device)
@@ -89,11 +89,11 @@ def _edges(data: Tensor, bins: Any, limits: Any, dtype: Any = None) -> Tensor:
 
 
 def _bin_numbers(data: Tensor, edges: Tensor) -> Tensor:
-    """Number the bins from 1, between one for what is below the edges and one for the rest. The last is closed."""
+    """Return the bin of each element, from 1, with 0 below the edges. The last edge belongs to the last bin."""
     return searchsorted(edges, data, "right") - (data == edges[-1])
 
 
-def _numeric(a: ArrayLike) -> Tensor:
+def _without_bools(a: ArrayLike) -> Tensor:
     a = as_tensor(a)
     if a.dtype != bool:
         return a
@@ -104,8 +104,8 @@ def _numeric(a: ArrayLike) -> Tensor:
 @implements(np.histogram_bin_edges)
 def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None) -> Tensor:
     """Return the edges that `histogram` would use. A rule given by name picks only their number."""
-    a = _numeric(a)
-    _matching(weights, a)
+    a = _without_bools(a)
+    _checked_weights(weights, a)
     if isinstance(bins, str):
         if weights is not None:
             raise TypeError(f"the rule {bins!r} for the number of bins cannot take weights")
@@ -120,8 +120,8 @@ def histogram(
     a: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
 ) -> tuple[Tensor, Tensor]:
     """Return the count, the weight or the density in each bin, and the bins' edges."""
-    a = _numeric(a)
-    edges, weights = histogram_bin_edges(a, bins, range, weights), _matching(weights, a)
+    a = _without_bools(a)
+    edges, weights = histogram_bin_edges(a, bins, range, weights), _checked_weights(weights, a)
     if weights is None:
         ordered = sort(a.detach(), None)  # Which is quicker than a search for each element.
         counts = diff(concatenate([searchsorted(ordered, edges[:-1]), searchsorted(ordered, edges[-1:], "right")]))
@@ -147,7 +147,7 @@ def histogramdd(
     for column, each in zip(columns, edges, strict=True):
         index = index * (each.size + 1) + _bin_numbers(column, each)
     shape = [each.size + 1 for each in edges]
-    totals = _totals(index, _matching(weights, index), math.prod(shape)).reshape(shape)
+    totals = _totals(index, _checked_weights(weights, index), math.prod(shape)).reshape(shape)
     counts = totals[(slice(1, -1),) * len(shape)].astype(np.float64, casting="safe")
     if density:
         total = counts.sum()

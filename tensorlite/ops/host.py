@@ -8,7 +8,9 @@ import numpy as np
 
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
-from tensorlite.core.nests import map_leaves
+from tensorlite.core.modes import current
+from tensorlite.core.nests import flatten, map_leaves
+from tensorlite.core.tape import can_flow
 from tensorlite.core.value import Value
 from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import is_scalar, value_of
@@ -26,6 +28,11 @@ def to_numpy(nest: Any, how: str) -> Any:
         return data[()] if is_scalar(leaf) else data
 
     return map_leaves(convert, nest)
+
+
+def needs_gradient(nest: Any) -> bool:
+    """Say whether handing a nest to NumPy would cut off a gradient."""
+    return current().taping and can_flow(*(value_of(x).node for x in flatten(nest)[0] if isinstance(x, Tensor)))
 
 
 def from_numpy(made: Any, device: Device | None = None) -> Any:

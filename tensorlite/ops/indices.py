@@ -57,7 +57,7 @@ def _innermost_first(ndim: int, order: str) -> range:
     return range(ndim)[::-1] if as_order(order, "C", "CF") == "C" else range(ndim)
 
 
-def _countable(shape: Any, name: str) -> Shape:
+def _checked_shape(shape: Any, name: str) -> Shape:
     shape = as_shape(shape)
     if min(typical(shape), default=0) < 0 or math.prod(typical(shape)) > np.iinfo(np.intp).max:
         raise ValueError(f"{name} needs a shape that an array could have, not {shape}")
@@ -67,7 +67,7 @@ def _countable(shape: Any, name: str) -> Shape:
 @delegates(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any, mode: Any = "raise", order: str = "C") -> Tensor:
     """Return the flat positions that an index array for each axis stands for, in an array of shape `dims`."""
-    shape, given = _countable(dims, "ravel_multi_index"), list(multi_index)
+    shape, given = _checked_shape(dims, "ravel_multi_index"), list(multi_index)
     modes = [mode] * len(shape) if isinstance(mode, str) else mode
     if not len(given) == len(modes) == len(shape):
         raise ValueError(f"ravel_multi_index needs an index and a mode for each axis of {shape}")
@@ -82,7 +82,7 @@ def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any, mode: Any = "
 @delegates(np.unravel_index)
 def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Tensor, ...]:
     """Return the index array for each axis that flat positions stand for, in an array of this shape."""
-    shape, flat = _countable(shape, "unravel_index"), as_indices(as_tensor(indices), None, "unravel_index")
+    shape, flat = _checked_shape(shape, "unravel_index"), as_indices(as_tensor(indices), None, "unravel_index")
     if flat.ndim and not shape:
         raise ValueError("unravel_index takes only one position in an array without axes")
     rest, found = bound_indices(flat, math.prod(shape), "raise", "unravel_index"), {}
@@ -92,7 +92,7 @@ def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Ten
     return tuple([found[axis] for axis in range(len(shape))])
 
 
-def _on(device: Any, positions: Sequence[np.ndarray]) -> tuple[Tensor, ...]:
+def _on_device(device: Any, positions: Sequence[np.ndarray]) -> tuple[Tensor, ...]:
     return tuple([from_numpy(line, device) for line in positions])
 
 
@@ -102,7 +102,7 @@ def _matrix_shape(arr: ArrayLike) -> Shape:
     return shape
 
 
-def cube_side(a: Tensor) -> int:
+def common_length(a: Tensor) -> int:
     """Return the length that all the axes of `a` have, as a main diagonal needs."""
     if a.ndim < 2 or not all(same(size, a.shape[0]) for size in a.shape):
         raise ValueError(f"a main diagonal needs two or more axes of equal length, not shape {a.shape}")
@@ -119,33 +119,33 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Tensor, ...]:
 def diag_indices_from(arr: ArrayLike) -> tuple[Tensor, ...]:
     """Return the index of the main diagonal of `arr`."""
     arr = as_tensor(arr)
-    return (arange(cube_side(arr), device=arr.device),) * arr.ndim
+    return (arange(common_length(arr), device=arr.device),) * arr.ndim
 
 
 @implements(np.tril_indices)
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """Return the index of the elements on and below the `k`th diagonal of an `n` by `m` matrix."""
-    return _on(None, np.tril_indices(n, on_host(k), m))
+    return _on_device(None, np.tril_indices(n, on_host(k), m))
 
 
 @implements(np.triu_indices)
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """Return the index of the elements on and above the `k`th diagonal of an `n` by `m` matrix."""
-    return _on(None, np.triu_indices(n, on_host(k), m))
+    return _on_device(None, np.triu_indices(n, on_host(k), m))
 
 
 @implements(np.tril_indices_from)
 def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Tensor, ...]:
     """Return the index of the elements on and below the `k`th diagonal of `arr`."""
     rows, columns = _matrix_shape(arr)
-    return _on(device_of([arr]), np.tril_indices(rows, on_host(k), columns))
+    return _on_device(device_of([arr]), np.tril_indices(rows, on_host(k), columns))
 
 
 @implements(np.triu_indices_from)
 def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Tensor, ...]:
     """Return the index of the elements on and above the `k`th diagonal of `arr`."""
     rows, columns = _matrix_shape(arr)
-    return _on(device_of([arr]), np.triu_indices(rows, on_host(k), columns))
+    return _on_device(device_of([arr]), np.triu_indices(rows, on_host(k), columns))
 
 
 @implements(np.mask_indices)

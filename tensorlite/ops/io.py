@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.device import device as find_device
-from tensorlite.core.modes import current
+from tensorlite.core.modes import prevent_recording
 from tensorlite.core.nests import map_leaves
 from tensorlite.core.value import SHARED, Value
 from tensorlite.handle.dispatch import implements
@@ -25,9 +25,8 @@ __all__ = [
 
 def _on_files(original: Any, doc: str) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
-        if current().recorder is not None:
-            current().recorder.reject(f"it calls {original.__name__}, which uses a file")
         name = original.__name__
+        prevent_recording(f"it calls {name}, which uses a file")
         return map_leaves(from_numpy, original(*to_numpy(args, name), **to_numpy(kwargs, name)))
 
     functools.update_wrapper(function, original, ("__name__", "__qualname__"), ())
@@ -48,20 +47,20 @@ _DLPACK_CUDA = 2
 @implements(np.frombuffer)
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0, *, like: Any = None) -> Tensor:
     """Return a vector that shares the memory of an object such as a `bytearray`."""
-    _note_foreign_memory("frombuffer")
-    return asarray(np.frombuffer(buffer, dtype, count, offset))
+    prevent_recording("it calls frombuffer, whose memory can change unseen; call that outside")
+    return asarray(np.frombuffer(buffer, dtype, count, offset), like=like)
 
 
 @implements(np.fromstring)
 def fromstring(string: str | bytes, dtype: Any = float, count: int = -1, *, sep: str, like: Any = None) -> Tensor:
     """Return the vector of the numbers that `sep` separates in a text."""
-    return array(np.fromstring(string, dtype, count, sep=sep))
+    return array(np.fromstring(string, dtype, count, sep=sep), like=like)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """Return a Tensor that shares the memory of another library's array, unless `copy` or `device` says otherwise."""
     if not isinstance(x, Tensor):
-        _note_foreign_memory("from_dlpack")
+        prevent_recording("it calls from_dlpack, whose memory can change unseen; call that outside")
         kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (None, None)
         if kind == _DLPACK_CUDA:
             gpu = find_device(f"cuda:{number}")
@@ -69,8 +68,3 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
         else:
             x = np.from_dlpack(x, copy=False if copy is False else None)
     return asarray(x, device=device, copy=copy)
-
-
-def _note_foreign_memory(name: str) -> None:
-    if current().recorder is not None:
-        current().recorder.reject(f"it calls {name}, whose memory can change unseen; call that outside")

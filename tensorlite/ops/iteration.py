@@ -102,6 +102,7 @@ class nditer:
 
     @property
     def finished(self) -> bool:
+        """Whether the iteration has passed the last element."""
         return self._cursor.index >= self.itersize
 
     @property

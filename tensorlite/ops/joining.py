@@ -42,19 +42,19 @@ def concatenate(
     casting: Any = "same_kind",
 ) -> Tensor:
     """Join arrays along an axis that they have."""
-    arrays = _listed(arrays, "concatenate")
+    arrays = _as_list(arrays, "concatenate")
     if axis is None:
         # Here alone a Python number is an array, and it does not widen the others.
         common = dtypes.result_type(*operands(*arrays))
         arrays = [ravel(a) for a in as_tensors(*[np.array(a, common) if type(a) in NUMBERS else a for a in arrays])]
     device = device_of(arrays)
-    return _joined([as_value(a, None, device) for a in arrays], axis or 0, out, dtype, casting)
+    return _concatenate([as_value(a, None, device) for a in arrays], axis or 0, out, dtype, casting)
 
 
 concat = concatenate
 
 
-def _listed(arrays: Sequence[ArrayLike], name: str) -> list[ArrayLike]:
+def _as_list(arrays: Sequence[ArrayLike], name: str) -> list[ArrayLike]:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError(f"{name} needs a sequence of arrays, such as a list, not a {type(arrays).__name__}")
     if not (listed := list(arrays)):
@@ -62,7 +62,7 @@ def _listed(arrays: Sequence[ArrayLike], name: str) -> list[ArrayLike]:
     return listed
 
 
-def _joined(parts: list[Value], axis: int, out: Any, dtype: Any, casting: Any) -> Tensor:
+def _concatenate(parts: list[Value], axis: int, out: Any, dtype: Any, casting: Any) -> Tensor:
     if parts[0].ndim == 0:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     if out is not None and dtype is not None:
@@ -77,9 +77,9 @@ def _joined(parts: list[Value], axis: int, out: Any, dtype: Any, casting: Any) -
     return into(out, result, "concatenate", casting)
 
 
-def stacked(arrays: Sequence[ArrayLike]) -> list[Tensor]:
+def _stack_inputs(arrays: Sequence[ArrayLike]) -> list[Tensor]:
     """Return what one of the stacking functions was given, as Tensors on one device."""
-    return as_tensors(*_listed(arrays, "stack"))
+    return as_tensors(*_as_list(arrays, "stack"))
 
 
 @implements(np.stack)
@@ -87,20 +87,20 @@ def stack(
     arrays: Sequence[ArrayLike], axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Tensor:
     """Join arrays of one shape along a new axis."""
-    parts = [value_of(part) for part in stacked(arrays)]
+    parts = [value_of(part) for part in _stack_inputs(arrays)]
     shape = parts[0].shape
     if not all(same(part.shape, shape) for part in parts):
         found = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ValueError(f"stack of {found}: all input arrays must have the same shape")
     axis = normalize_axis_index(axis, len(shape) + 1)
     params = {"shape": (*shape[:axis], 1, *shape[axis:])}
-    return _joined([apply_unary(shapes.reshape, part, params) for part in parts], axis, out, dtype, casting)
+    return _concatenate([apply_unary(shapes.reshape, part, params) for part in parts], axis, out, dtype, casting)
 
 
 @implements(np.vstack)
 def vstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Join arrays as rows."""
-    return concatenate([atleast_2d(a) for a in stacked(tup)], 0, dtype=dtype, casting=casting)
+    return concatenate([atleast_2d(a) for a in _stack_inputs(tup)], 0, dtype=dtype, casting=casting)
 
 
 row_stack = vstack
@@ -109,20 +109,20 @@ row_stack = vstack
 @implements(np.hstack)
 def hstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Join arrays side by side."""
-    parts = [atleast_1d(a) for a in stacked(tup)]
+    parts = [atleast_1d(a) for a in _stack_inputs(tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
 def dstack(tup: Sequence[ArrayLike]) -> Tensor:
     """Join arrays along the third axis."""
-    return concatenate([atleast_3d(a) for a in stacked(tup)], 2)
+    return concatenate([atleast_3d(a) for a in _stack_inputs(tup)], 2)
 
 
 @implements(np.column_stack)
 def column_stack(tup: Sequence[ArrayLike]) -> Tensor:
     """Join vectors, as columns, and matrices side by side."""
-    return concatenate([a if a.ndim > 1 else atleast_2d(a).T for a in stacked(tup)], 1)
+    return concatenate([a if a.ndim > 1 else atleast_2d(a).T for a in _stack_inputs(tup)], 1)
 
 
 def _depth(blocks: Any) -> int:

@@ -15,6 +15,7 @@ from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.elementwise import isfinite, isinf, isnan, logical_and, signbit
+from tensorlite.ops.host import to_numpy
 from tensorlite.ops.results import as_result
 
 __all__ = [
@@ -26,7 +27,8 @@ __all__ = [
 @implements(np.isclose)
 def isclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     """Say where `abs(a - b) <= atol + rtol * abs(b)`."""
-    a, b = as_tensor(a, b).detach(), b if type(b) in (int, float, complex) else as_tensor(b, a).detach() * 1.0
+    # An inexact `b` keeps the difference of integers from wrapping around.
+    a, b = as_tensor(a, b).detach(), (b if type(b) in (int, float, complex) else as_tensor(b, a).detach()) * 1.0
     with np.errstate(invalid="ignore"):
         close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
@@ -38,17 +40,29 @@ def allclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equ
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
+def _numeric_pair(a1: Any, a2: Any) -> list[Tensor] | None:
+    """Return Tensors, unless one operand is what no Tensor can hold, such as None, a string or a ragged list."""
+    try:
+        return as_tensors(a1, a2)
+    except (TypeError, ValueError):
+        return None
+
+
 @implements(np.array_equal)
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     """Say whether two arrays have the same shape and elements."""
-    a, b = as_tensors(a1, a2)
+    if not (pair := _numeric_pair(a1, a2)):
+        return np.array_equal(*to_numpy((a1, a2), "array_equal"))
+    a, b = pair
     return a.shape == b.shape and bool(((a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b).all())
 
 
 @implements(np.array_equiv)
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
     """Say whether two arrays broadcast together, and are then equal."""
-    a, b = as_tensors(a1, a2)
+    if not (pair := _numeric_pair(a1, a2)):
+        return np.array_equiv(*to_numpy((a1, a2), "array_equiv"))
+    a, b = pair
     fit = all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False))
     return fit and bool((a == b).all())
 
@@ -100,14 +114,21 @@ def isfortran(a: ArrayLike) -> bool:
     return bool(a.flags.fnc)
 
 
-@implements(np.shares_memory, np.may_share_memory)
-def shares_memory(a: ArrayLike, b: ArrayLike, /, max_work: Any = None) -> bool:
-    """Say whether a write to one array can show in the other."""
+def _overlap(test: Any, a: ArrayLike, b: ArrayLike, max_work: int | None) -> bool:
     x, y = as_value(a), as_value(b)
     separate = isinstance(a, Tensor) and isinstance(b, Tensor) and root_of(a) is not root_of(b)
     if separate and not x.memory == y.memory == SHARED:
         return False  # Memory that only separate Tensors have in common is copied at the first write.
-    return bool(np.shares_memory(peek(x, "shares_memory"), peek(y, "shares_memory")))
+    return bool(test(peek(x, test.__name__), peek(y, test.__name__), max_work))
 
 
-may_share_memory = shares_memory
+@implements(np.shares_memory)
+def shares_memory(a: ArrayLike, b: ArrayLike, /, max_work: int | None = None) -> bool:
+    """Say whether a write to one array can show in the other."""
+    return _overlap(np.shares_memory, a, b, max_work)
+
+
+@implements(np.may_share_memory)
+def may_share_memory(a: ArrayLike, b: ArrayLike, /, max_work: int | None = None) -> bool:
+    """Say whether the ranges of memory that two arrays span overlap, which is quicker to tell."""
+    return _overlap(np.may_share_memory, a, b, max_work)

@@ -7,15 +7,16 @@ import math
 import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
-from tensorlite.handle.dispatch import FUNCTIONS, implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import is_scalar
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import as_inexact
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.elementwise import arctan2, isnan
+from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.results import as_result, run
 from tensorlite.ops.selection import where
-from tensorlite.ops.ufuncs import Ufunc, define
+from tensorlite.ops.ufuncs import Ufunc, define_ufunc
 from tensorlite.primitives import pointwise, rare_ufuncs
 from tensorlite.primitives.rare_ufuncs import modified_bessel
 
@@ -26,18 +27,18 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _ours(original: np.ufunc) -> Ufunc:
-    return define(original, pointwise.UFUNCS[original])
+def _define(original: np.ufunc) -> Ufunc:
+    return define_ufunc(original, pointwise.UFUNCS[original])
 
 
-fmax, fmin, fmod, fabs = map(_ours, (np.fmax, np.fmin, np.fmod, np.fabs))
-copysign, heaviside, float_power, logaddexp2 = map(_ours, (np.copysign, np.heaviside, np.float_power, np.logaddexp2))
-deg2rad, radians, rad2deg, degrees = map(_ours, (np.deg2rad, np.radians, np.rad2deg, np.degrees))
-ldexp, nextafter, spacing = map(_ours, (np.ldexp, np.nextafter, np.spacing))
-gcd, lcm, bitwise_count = map(_ours, (np.gcd, np.lcm, np.bitwise_count))
-divmod = define(np.divmod, pointwise.floor_divide, pointwise.remainder)
-modf = define(np.modf, rare_ufuncs.fractional_part, rare_ufuncs.integral_part)
-frexp = define(np.frexp, rare_ufuncs.mantissa, rare_ufuncs.binary_exponent)
+fmax, fmin, fmod, fabs = map(_define, (np.fmax, np.fmin, np.fmod, np.fabs))
+copysign, heaviside, float_power, logaddexp2 = map(_define, (np.copysign, np.heaviside, np.float_power, np.logaddexp2))
+deg2rad, radians, rad2deg, degrees = map(_define, (np.deg2rad, np.radians, np.rad2deg, np.degrees))
+ldexp, nextafter, spacing = map(_define, (np.ldexp, np.nextafter, np.spacing))
+gcd, lcm, bitwise_count = map(_define, (np.gcd, np.lcm, np.bitwise_count))
+divmod = define_ufunc(np.divmod, pointwise.floor_divide, pointwise.remainder)
+modf = define_ufunc(np.modf, rare_ufuncs.fractional_part, rare_ufuncs.integral_part)
+frexp = define_ufunc(np.frexp, rare_ufuncs.mantissa, rare_ufuncs.binary_exponent)
 
 
 @implements(np.sinc)
@@ -101,10 +102,10 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> Tensor:
 @implements(np.packbits)
 def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") -> Tensor:
     """Pack each eight truth values into a uint8."""
-    return FUNCTIONS[None](np.packbits, (as_tensor(a), axis, bitorder), {})
+    return run_in_numpy(np.packbits, (as_tensor(a), axis, bitorder), {})
 
 
 @implements(np.unpackbits)
 def unpackbits(a: ArrayLike, /, axis: int | None = None, count: int | None = None, bitorder: str = "big") -> Tensor:
     """Unpack each uint8 into its eight bits."""
-    return FUNCTIONS[None](np.unpackbits, (as_tensor(a), axis, count, bitorder), {})
+    return run_in_numpy(np.unpackbits, (as_tensor(a), axis, count, bitorder), {})

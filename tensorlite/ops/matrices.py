@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.core.sizes import Shape
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.conversion import as_tensor
-from tensorlite.ops.creation import arange, ones, zeros_like
+from tensorlite.ops.conversion import as_tensor, requested_device
+from tensorlite.ops.creation import arange, ones, sparse_indices, zeros_like
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import diagonal, ravel
@@ -40,29 +41,29 @@ def diagflat(v: ArrayLike, k: int = 0) -> Tensor:
 @implements(np.tri)
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, like: Any = None) -> Tensor:
     """Return a matrix with ones on and below its `k`th diagonal, and zeros above."""
-    rows, columns = arange(N, like=like), arange(N if M is None else M, like=like)
-    return (rows[:, None] + k >= columns).astype(dtype, copy=False)
+    return _lower_mask((N, N if M is None else M), k, requested_device(None, like)).astype(dtype, copy=False)
 
 
-def _below(m: Tensor, k: int) -> Tensor:
-    if m.ndim == 0:
+def _lower_mask(shape: Shape, k: int, device: Any) -> Tensor:
+    """Say which elements of a matrix lie on or below its `k`th diagonal. A vector stands for a square matrix."""
+    if not shape:
         raise TypeError("a triangle needs an array with at least one axis")
-    rows, columns = (arange(size, device=m.device) for size in (m.shape * 2)[-2:])
-    return rows[:, None] + k >= columns
+    rows, columns = sparse_indices((shape * 2)[-2:], device)
+    return rows + k >= columns
 
 
 @delegates(np.tril)
 def tril(m: ArrayLike, k: int = 0) -> Tensor:
     """Return the matrices with zeros above their `k`th diagonal."""
     m = as_tensor(m)
-    return where(_below(m, k), m, zeros_like(m, shape=()))
+    return where(_lower_mask(m.shape, k, m.device), m, zeros_like(m, shape=()))
 
 
 @delegates(np.triu)
 def triu(m: ArrayLike, k: int = 0) -> Tensor:
     """Return the matrices with zeros below their `k`th diagonal."""
     m = as_tensor(m)
-    return where(_below(m, k - 1), zeros_like(m, shape=()), m)
+    return where(_lower_mask(m.shape, k - 1, m.device), zeros_like(m, shape=()), m)
 
 
 @delegates(np.vander)

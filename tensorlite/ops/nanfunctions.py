@@ -27,7 +27,7 @@ __all__ = [
 ALL_NAN = "All-NaN slice encountered"
 
 
-def _replaced(a: ArrayLike, number: float) -> Tensor:
+def _replace_nan(a: ArrayLike, number: float) -> Tensor:
     a = as_tensor(a)
     return selection.where(isnan(a), number, a) if is_inexact(a.dtype) else a
 
@@ -43,7 +43,7 @@ def nansum(
     where: ArrayLike = True,
 ) -> Tensor:
     """Return the sum, with NaN taken for 0."""
-    return reductions.sum(_replaced(a, 0), axis, dtype, out, keepdims, initial, where)
+    return reductions.sum(_replace_nan(a, 0), axis, dtype, out, keepdims, initial, where)
 
 
 @implements(np.nanprod)
@@ -57,19 +57,19 @@ def nanprod(
     where: ArrayLike = True,
 ) -> Tensor:
     """Return the product, with NaN taken for 1."""
-    return reductions.prod(_replaced(a, 1), axis, dtype, out, keepdims, initial, where)
+    return reductions.prod(_replace_nan(a, 1), axis, dtype, out, keepdims, initial, where)
 
 
 @implements(np.nancumsum)
 def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
     """Return the running sum, with NaN taken for 0."""
-    return reductions.cumsum(_replaced(a, 0), axis, dtype, out)
+    return reductions.cumsum(_replace_nan(a, 0), axis, dtype, out)
 
 
 @implements(np.nancumprod)
 def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
     """Return the running product, with NaN taken for 1."""
-    return reductions.cumprod(_replaced(a, 1), axis, dtype, out)
+    return reductions.cumprod(_replace_nan(a, 1), axis, dtype, out)
 
 
 def _extreme(ufunc: Ufunc, a: ArrayLike, axis: Axis, out: Any, keepdims: bool, initial: Any, where: Any) -> Tensor:
@@ -94,25 +94,25 @@ def nanmin(
     return _extreme(fmin, a, axis, out, keepdims, initial, where)
 
 
-def _with_a_number(a: ArrayLike, axis: int | None, stand_in: float) -> Tensor:
+def _replace_nan_or_raise(a: ArrayLike, axis: int | None, stand_in: float) -> Tensor:
     a = as_tensor(a).detach()
     raise_if(isnan(a).all(axis), ALL_NAN)
-    return _replaced(a, stand_in)
+    return _replace_nan(a, stand_in)
 
 
 @implements(np.nanargmax)
 def nanargmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the largest element that is not NaN."""
-    return reductions.argmax(_with_a_number(a, axis, -np.inf), axis, out, keepdims=keepdims)
+    return reductions.argmax(_replace_nan_or_raise(a, axis, -np.inf), axis, out, keepdims=keepdims)
 
 
 @implements(np.nanargmin)
 def nanargmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the smallest element that is not NaN."""
-    return reductions.argmin(_with_a_number(a, axis, np.inf), axis, out, keepdims=keepdims)
+    return reductions.argmin(_replace_nan_or_raise(a, axis, np.inf), axis, out, keepdims=keepdims)
 
 
-def _taking_part(a: Tensor, dtype: Any, out: Any, where: ArrayLike) -> Tensor:
+def _counted_elements(a: Tensor, dtype: Any, out: Any, where: ArrayLike) -> Tensor:
     """Say which elements of an inexact array count towards a mean."""
     for wanted in (dtype, getattr(out, "dtype", None)):
         if wanted is not None and not is_inexact(checked(wanted)):
@@ -120,7 +120,7 @@ def _taking_part(a: Tensor, dtype: Any, out: Any, where: ArrayLike) -> Tensor:
     return ~isnan(a) if where is True else ~isnan(a) & where
 
 
-def _divided(total: Tensor, count: Tensor) -> Tensor:
+def _divide_by_count(total: Tensor, count: Tensor) -> Tensor:
     """Return the quotient in the dtype of `total`, and NaN where the count is not positive."""
     empty = count <= 0
     return selection.where(empty, np.nan, total / selection.where(empty, 1, count)).astype(total.dtype, copy=False)
@@ -134,11 +134,11 @@ def nanmean(
     a = as_tensor(a)
     if not is_inexact(a.dtype):
         return reductions.mean(a, axis, dtype, out, keepdims, where=where)
-    present = _taking_part(a, dtype, out, where)
+    present = _counted_elements(a, dtype, out, where)
     count = count_nonzero(present, axis, keepdims=keepdims)
     warn_if(count == 0, "Mean of empty slice")
     total = a.sum(axis, dtype, keepdims=keepdims, where=present)
-    return into(out, value_of(_divided(total, count)), "nanmean", "unsafe")
+    return into(out, value_of(_divide_by_count(total, count)), "nanmean", "unsafe")
 
 
 @implements(np.nanvar)
@@ -158,15 +158,15 @@ def nanvar(
     a = as_tensor(a)
     if not is_inexact(a.dtype):
         return reductions.var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
-    present = _taking_part(a, dtype, out, where)
+    present = _counted_elements(a, dtype, out, where)
     count = count_nonzero(present, axis, keepdims=True)
     if mean is None:
-        mean = _divided(a.sum(axis, dtype, keepdims=True, where=present), count)
+        mean = _divide_by_count(a.sum(axis, dtype, keepdims=True, where=present), count)
     gaps = selection.where(present, a - mean, 0).astype(a.dtype, copy=False)
-    total = reductions.squared_size(gaps).sum(axis, dtype, keepdims=keepdims)
-    freedom = count.reshape(total.shape) - reductions.lost_degrees(ddof, correction)
+    total = reductions.abs_squared(gaps).sum(axis, dtype, keepdims=keepdims)
+    freedom = count.reshape(total.shape) - reductions.resolve_ddof(ddof, correction)
     warn_if(freedom <= 0, "Degrees of freedom <= 0 for slice.")
-    return into(out, value_of(_divided(total, freedom)), "nanvar", "unsafe")
+    return into(out, value_of(_divide_by_count(total, freedom)), "nanvar", "unsafe")
 
 
 @implements(np.nanstd)
@@ -184,4 +184,4 @@ def nanstd(
 ) -> Tensor:
     """Return the standard deviation of the elements that are not NaN. Its slope is 0 where it is 0."""
     variance = nanvar(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return into(out, value_of(reductions.deviation(variance)), "nanstd")
+    return into(out, reductions.std_of_variance(variance), "nanstd")

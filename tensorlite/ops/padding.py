@@ -33,7 +33,7 @@ def _ramp(a: Tensor, width: int, end: Tensor) -> Tensor:
     return linspace(end, a[-1], width, endpoint=False, dtype=a.dtype)[::-1]
 
 
-def _wrapped(a: Tensor, width: int, option: None) -> Tensor:
+def _wrap(a: Tensor, width: int, option: None) -> Tensor:
     return a[arange(width, device=a.device) % a.shape[0]]
 
 
@@ -74,7 +74,7 @@ _MODES: dict[str, tuple[Margins, str | None]] = {
     "constant": (lambda a, widths, values: values, "constant_values"),
     "empty": (lambda a, widths, options: (0, 0), None),
     "edge": (lambda a, widths, options: (a[0], a[-1]), None),
-    "wrap": (_both_ends(_wrapped), None),
+    "wrap": (_both_ends(_wrap), None),
     "reflect": (_reflection(1), "reflect_type"),
     "symmetric": (_reflection(0), "reflect_type"),
     "linear_ramp": (_both_ends(_ramp), "end_values"),

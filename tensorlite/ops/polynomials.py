@@ -31,7 +31,7 @@ It drops leading coefficients that are exactly 0, which then get none: `polyval`
 """
 
 
-def _keeping_poly1d(function: F) -> F:
+def _accepts_poly1d(function: F) -> F:
     """Let a function of coefficients take `poly1d`, and then return its polynomials as such."""
 
     @functools.wraps(function)
@@ -44,13 +44,13 @@ def _keeping_poly1d(function: F) -> F:
     return cast(F, wrapper)
 
 
-def _padded(a1: ArrayLike, a2: ArrayLike) -> list[Tensor]:
+def _pad_to_same_length(a1: ArrayLike, a2: ArrayLike) -> list[Tensor]:
     pair = atleast_1d(*as_tensors(a1, a2))
     length = max(map(len, pair))
     return [p if len(p) == length else concatenate([zeros_like(p, shape=length - len(p)), p]) for p in pair]
 
 
-def _trimmed(p: Tensor, tolerance: float = 0) -> Tensor:
+def _trim_leading_zeros(p: Tensor, tolerance: float = 0) -> Tensor:
     """Drop the leading coefficients that are zero, but keep one, or all if they would lose their gradients."""
     if p.requires_grad or len(p) < 2 or not abs(p[0]) <= tolerance:
         return p
@@ -70,34 +70,34 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
 
 
 @delegates(np.polyadd)
-@_keeping_poly1d
+@_accepts_poly1d
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the sum of two polynomials."""
-    first, second = _padded(a1, a2)
+    first, second = _pad_to_same_length(a1, a2)
     return first + second
 
 
 @delegates(np.polysub)
-@_keeping_poly1d
+@_accepts_poly1d
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the difference of two polynomials."""
-    first, second = _padded(a1, a2)
+    first, second = _pad_to_same_length(a1, a2)
     return first - second
 
 
 @implements(np.polymul)
-@_keeping_poly1d
+@_accepts_poly1d
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Return the product of two polynomials, each without its leading zeros unless it needs a gradient."""
     factors = atleast_1d(*as_tensors(a1, a2))
     if any(p.ndim > 1 for p in factors):
         raise ValueError(f"a polynomial is a vector, but the shapes are {[p.shape for p in factors]}")
-    first, second = (_trimmed(p) if len(p) else zeros_like(p, shape=1) for p in factors)
+    first, second = (_trim_leading_zeros(p) if len(p) else zeros_like(p, shape=1) for p in factors)
     return convolve(first, second)
 
 
 @delegates(np.polydiv)
-@_keeping_poly1d
+@_accepts_poly1d
 def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Tensor, Tensor]:
     """Return the quotient and the remainder of two polynomials."""
     u, v = (p + 0.0 for p in atleast_1d(*as_tensors(u, v)))
@@ -106,30 +106,30 @@ def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Tensor, Tensor]:
     for at in range(len(u) - len(v) + 1):
         quotient[at] = factor = (1.0 / v[0]) * rest[at]
         rest[at : at + len(v)] -= factor * v
-    return quotient, _trimmed(rest[-max(len(v) - 1, 1) :] if rest.requires_grad else rest, 1e-8)
+    return quotient, _trim_leading_zeros(rest[-max(len(v) - 1, 1) :] if rest.requires_grad else rest, 1e-8)
 
 
-def _order(m: Any) -> int:
+def _checked_order(m: Any) -> int:
     if int(m) < 0:
         raise ValueError(f"the order of a derivative or an integral cannot be negative, as {m} is")
     return int(m)
 
 
 @implements(np.polyder)
-@_keeping_poly1d
+@_accepts_poly1d
 def polyder(p: ArrayLike, m: int = 1) -> Tensor:
     """Return the `m`th derivative of a polynomial."""
     p = as_tensor(p)
-    for _ in range(_order(m)):
+    for _ in range(_checked_order(m)):
         p = arange(len(p) - 1, 0, -1, device=p.device) * p[:-1]
     return p
 
 
 @delegates(np.polyint)
-@_keeping_poly1d
+@_accepts_poly1d
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Tensor:
     """Return the `m`th antiderivative of a polynomial, with the constants of integration `k`."""
-    m = _order(m)
+    m = _checked_order(m)
     p, k = as_tensors(p, 0.0 if k is None else k)
     k = atleast_1d(k)
     if 1 != len(k) < m:
@@ -164,13 +164,13 @@ def roots(p: ArrayLike) -> Tensor:
     p = as_tensor(p.coeffs if isinstance(p, poly1d) else p)
     if p.ndim != 1:
         raise (ValueError if p.ndim else TypeError)(f"roots needs a vector, not shape {p.shape}")
-    p = as_inexact(_trimmed(p))
+    p = as_inexact(_trim_leading_zeros(p))
     if len(p) < 2:
         return zeros(0, device=p.device)
     raise_if(
         p[0] == 0, "roots has no gradient at a first coefficient of 0, which adds a root as it moves; slice it off"
     )
-    core = _trimmed(p[::-1])[::-1]  # Each trailing zero is an exact root.
+    core = _trim_leading_zeros(p[::-1])[::-1]  # Each trailing zero is an exact root.
     at_zero = zeros(len(p) - len(core), p.real.dtype, device=p.device)
     if len(core) == 1:
         return at_zero
@@ -190,7 +190,7 @@ def polyfit(
     cov: bool | str = False,
 ) -> Any:
     """Return the polynomial of degree `deg` that fits points best in least squares, with residuals scaled by `w`."""
-    terms = _order(deg) + 1
+    terms = _checked_order(deg) + 1
     x, y = (each + 0.0 for each in as_tensors(as_tensor(x, y, w), y))
     if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
         raise TypeError(f"polyfit needs a vector x, and a value or a row of y for each, not {x.shape} and {y.shape}")

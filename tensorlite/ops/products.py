@@ -28,7 +28,7 @@ from tensorlite.primitives import products, shapes
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot", "vecmat"]
 
 
-def _product(x: Value, y: Value) -> Value:
+def _matmul(x: Value, y: Value) -> Value:
     left, right = x.data.shape, y.data.shape
     if not left or not right or not same(left[-1], right[-2 if len(right) > 1 else 0]):
         problem = (
@@ -46,7 +46,7 @@ def _product(x: Value, y: Value) -> Value:
     return apply_unary(shapes.reshape, result, {"shape": result.shape[:-2] + left[-2:-1] + right[1:][-1:]})
 
 
-def generalized(
+def _call_gufunc(
     ufunc: np.ufunc,
     product: Callable[[Tensor, Tensor], Tensor],
     ranks: tuple[int, int, int],
@@ -62,7 +62,10 @@ def generalized(
     subok: bool = True,
     signature: Any = None,
 ) -> Tensor:
-    """Give a `product` the keywords of a generalized ufunc. It takes and makes `ranks` axes, at the end."""
+    """Call `product` with the keywords of a generalized ufunc.
+
+    `ranks` counts the trailing axes that it works on: of each operand, and of the result.
+    """
     name, arrays = ufunc.__name__, as_tensors(*operands)
     if any(array.ndim < rank for array, rank in zip(arrays, ranks, strict=False)):
         raise ValueError(f"{name} of shapes {arrays[0].shape} and {arrays[1].shape}: it needs {ufunc.signature}")
@@ -92,11 +95,11 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> 
     """Return the product of two matrices, of vectors, or of stacks of matrices."""
     if out is None and not options:
         if isinstance(x1, Tensor) and isinstance(x2, Tensor):
-            return wrap(_product(x1._value or x1._refresh(), x2._value or x2._refresh()))
+            return wrap(_matmul(x1._value or x1._refresh(), x2._value or x2._refresh()))
         device = device_of((x1, x2))
-        return wrap(_product(as_value(x1, None, device), as_value(x2, None, device)))
+        return wrap(_matmul(as_value(x1, None, device), as_value(x2, None, device)))
     left, right = (2 if ndim(x) > 1 else 1 for x in (x1, x2))
-    return generalized(np.matmul, matmul, (left, right, left + right - 2), (x1, x2), out, **options)
+    return _call_gufunc(np.matmul, matmul, (left, right, left + right - 2), (x1, x2), out, **options)
 
 
 @implements(np.tensordot)
@@ -159,19 +162,19 @@ def _vecdot(x: Tensor, y: Tensor) -> Tensor:
 @implements(np.vecdot)
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
     """Return the dot products of two stacks of vectors, the first conjugated."""
-    return generalized(np.vecdot, _vecdot, (1, 1, 0), (x1, x2), out, **options)
+    return _call_gufunc(np.vecdot, _vecdot, (1, 1, 0), (x1, x2), out, **options)
 
 
 @implements(np.matvec)
 def matvec(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
     """Return the products of a stack of matrices with a stack of vectors."""
-    return generalized(np.matvec, _matvec, (2, 1, 1), (x1, x2), out, **options)
+    return _call_gufunc(np.matvec, _matvec, (2, 1, 1), (x1, x2), out, **options)
 
 
 @implements(np.vecmat)
 def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
     """Return the products of a stack of vectors, conjugated, with a stack of matrices."""
-    return generalized(np.vecmat, _vecmat, (1, 2, 1), (x1, x2), out, **options)
+    return _call_gufunc(np.vecmat, _vecmat, (1, 2, 1), (x1, x2), out, **options)
 
 
 @implements(np.kron)

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import same
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.arguments import as_rows, raise_if, warn_if
+from tensorlite.ops.arguments import as_axes, as_rows, raise_if, warn_if
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint
@@ -24,7 +23,7 @@ from tensorlite.ops.results import into, run
 from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.ops.shapes import broadcast_to, moveaxis
 from tensorlite.ops.sorting import argsort
-from tensorlite.ops.statistics import count_nonzero, spread_weights
+from tensorlite.ops.statistics import broadcast_weights, count_nonzero
 from tensorlite.primitives.rows import ranked, searchsorted
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
@@ -33,7 +32,7 @@ Position = Callable[[Any, Tensor], Tensor]
 """From the number of elements and a probability to a position among the sorted elements."""
 
 
-def _plotting(alpha: float, beta: float) -> Position:
+def _hyndman_fan(alpha: float, beta: float) -> Position:
     """Return one of Hyndman and Fan's continuous estimators."""
     return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
 
@@ -49,17 +48,17 @@ _INTERPOLATING: dict[str, Position] = {
     "linear": lambda n, q: (n - 1) * q,
     "midpoint": lambda n, q: 0.5 * (floor((n - 1) * q) + ceil((n - 1) * q)),
     "averaged_inverted_cdf": lambda n, q: n * q - 1,
-    "interpolated_inverted_cdf": _plotting(0, 1),
-    "hazen": _plotting(0.5, 0.5),
-    "weibull": _plotting(0, 0),
-    "median_unbiased": _plotting(1 / 3, 1 / 3),
-    "normal_unbiased": _plotting(3 / 8, 3 / 8),
+    "interpolated_inverted_cdf": _hyndman_fan(0, 1),
+    "hazen": _hyndman_fan(0.5, 0.5),
+    "weibull": _hyndman_fan(0, 0),
+    "median_unbiased": _hyndman_fan(1 / 3, 1 / 3),
+    "normal_unbiased": _hyndman_fan(3 / 8, 3 / 8),
 }
 
 
 def _rows(a: Tensor, axis: Axis, keepdims: bool) -> tuple[Tensor, tuple[Any, ...]]:
-    """Unlike a sum, these take no axis for a 0-d array."""
-    return as_rows(a, None if axis is None else normalize_axis_tuple(axis, a.ndim), keepdims)
+    """As `as_rows`, but refuse any axis for a 0-d array, as NumPy's quantiles do."""
+    return as_rows(a, as_axes(axis, a.ndim), keepdims)
 
 
 def _count(rows: Tensor, skip_nan: bool) -> Any:
@@ -80,7 +79,7 @@ def _at_ranks(rows: Tensor, count: Any, *ranks: Any) -> list[Tensor]:
     return [found[..., at * width : (at + 1) * width] for at in range(len(ranks))]
 
 
-def _with_nan(result: Tensor, rows: Tensor, skip_nan: bool) -> Tensor:
+def _propagate_nan(result: Tensor, rows: Tensor, skip_nan: bool) -> Tensor:
     if skip_nan or not is_inexact(rows.dtype):
         return result
     largest = rows.max(-1, keepdims=True)
@@ -99,7 +98,7 @@ def _median(a: ArrayLike, axis: Axis, out: Any, keepdims: bool, skip_nan: bool) 
     else:
         (pair,) = _at_ranks(rows, count, sorted({(count - 1) // 2, count // 2}))
         middle = pair.mean(-1, keepdims=True)
-    return into(out, value_of(_with_nan(middle, rows, skip_nan).reshape(shape)), "median", "unsafe")
+    return into(out, value_of(_propagate_nan(middle, rows, skip_nan).reshape(shape)), "median", "unsafe")
 
 
 @delegates(np.median)
@@ -151,7 +150,7 @@ def _weighted(rows: Tensor, weights: Tensor, q: Tensor, skip_nan: bool) -> Tenso
     return take_along_axis(rows, take_along_axis(order, minimum(ranks, count - 1)))
 
 
-def _quantiles(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tensor]:
+def _define_quantile(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tensor]:
     def function(
         a: ArrayLike,
         q: ArrayLike,
@@ -181,7 +180,7 @@ def _quantiles(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tenso
             return nanmean(a, axis, out=out, keepdims=keepdims)
         rows, shape = _rows(a, axis, keepdims)
         if weights is not None:
-            weights = broadcast_to(spread_weights(as_tensor(weights, a), a, axis), a.shape)
+            weights = broadcast_to(broadcast_weights(as_tensor(weights, a), a, axis), a.shape)
         if same(rows.shape[-1], 0):
             raise IndexError(f"{name} needs elements along the axis, which shape {a.shape} lacks")
         probabilities = (q if whole == 1 else q / whole).ravel()
@@ -189,7 +188,7 @@ def _quantiles(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tenso
             result = _unweighted(rows, probabilities, method, skip_nan, is_weak)
         else:
             result = _weighted(rows, as_rows(weights, axis)[0], probabilities, skip_nan)
-        result = moveaxis(_with_nan(result, rows, skip_nan), -1, 0).reshape(q.shape + shape)
+        result = moveaxis(_propagate_nan(result, rows, skip_nan), -1, 0).reshape(q.shape + shape)
         return into(out, value_of(result), name, "unsafe", broadcasts=not result.ndim)
 
     name = function.__name__ = function.__qualname__ = original.__name__
@@ -198,7 +197,7 @@ def _quantiles(original: Any, whole: int, skip_nan: bool) -> Callable[..., Tenso
     return (implements if skip_nan else delegates)(original)(function)
 
 
-quantile = _quantiles(np.quantile, 1, skip_nan=False)
-percentile = _quantiles(np.percentile, 100, skip_nan=False)
-nanquantile = _quantiles(np.nanquantile, 1, skip_nan=True)
-nanpercentile = _quantiles(np.nanpercentile, 100, skip_nan=True)
+quantile = _define_quantile(np.quantile, 1, skip_nan=False)
+percentile = _define_quantile(np.percentile, 100, skip_nan=False)
+nanquantile = _define_quantile(np.nanquantile, 1, skip_nan=True)
+nanpercentile = _define_quantile(np.nanpercentile, 100, skip_nan=True)

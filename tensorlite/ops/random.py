@@ -16,11 +16,11 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.errors import TraceError, user_line
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import current, prevent_recording, using
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor, wrap
-from tensorlite.ops.arguments import as_shape
+from tensorlite.ops.arguments import as_new_shape
 from tensorlite.ops.conversion import array
 from tensorlite.primitives.random import STEP, split, uniform
 
@@ -32,6 +32,8 @@ _keys = {"cpu": STATE}
 _first_keys = {"": np.array(STATE)}
 """By name, the key that a device starts from. That of "" is for any other."""
 
+_CHANGES_STATE = "it seeds, saves or restores the random state"
+
 _generators: dict[str, Any] = {}
 """Filled at first use, because `numpy.random` is slow to import."""
 
@@ -41,11 +43,9 @@ def draw_uniform(shape: Any, dtype: Any = np.float32, device: Any = None) -> Ten
 
     Each device counts its own draws since the seed. Under `vmap`, each example gets draws of its own.
     """
-    shape, dtype, device = as_shape(shape), dtypes.checked(dtype), find_device(device)
+    shape, dtype, device = as_new_shape(shape), dtypes.checked(dtype), find_device(device)
     if dtype.kind not in "fV":
         raise TypeError(f"uniform draws need a real floating dtype, not {dtype}")
-    if any(size < 0 for size in shape if type(size) is int):
-        raise ValueError(f"negative dimensions are not allowed, as in shape {shape}")
     recorder = current().recorder
     if device.name not in _keys:
         with using(recorder=None):
@@ -104,7 +104,7 @@ def manual_seed(seed: int) -> None:
     The functions of `tl.random` then give what NumPy's give after `np.random.seed(seed)`.
     """
     seed = operator.index(seed) % 2**64
-    _note_change()
+    prevent_recording(_CHANGES_STATE)
     _restart({"": np.random.SeedSequence(seed).generate_state(1, np.uint64)})
     _generators["generator"] = np.random.default_rng(seed)
     _generators["legacy"] = np.random.RandomState(seed if seed < 2**32 else divmod(seed, 2**32))
@@ -112,7 +112,7 @@ def manual_seed(seed: int) -> None:
 
 def get_rng_state() -> dict[str, Any]:
     """Return all that `manual_seed` fixes, as a nest of numbers, strings and Tensors that `tl.save` can store."""
-    _note_change()
+    prevent_recording(_CHANGES_STATE)
     sources = _sources()
     leaves, structure = flatten(
         {
@@ -127,7 +127,7 @@ def get_rng_state() -> dict[str, Any]:
 
 def set_rng_state(state: Mapping[str, Any]) -> None:
     """Go on drawing from where `get_rng_state` returned `state`."""
-    _note_change()
+    prevent_recording(_CHANGES_STATE)
     leaves, structure = flatten(state)
     plain = unflatten(structure, [np.array(x) if isinstance(x, Tensor) else x for x in leaves])
     modern, legacy = np.random.default_rng(), np.random.RandomState()
@@ -146,8 +146,3 @@ def _sources() -> dict[str, Any]:
     if not _generators:
         _generators.update(generator=np.random.default_rng(), legacy=np.random.RandomState())
     return _generators
-
-
-def _note_change() -> None:
-    if current().recorder is not None:
-        current().recorder.reject("it seeds, saves or restores the random state")

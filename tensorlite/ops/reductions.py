@@ -19,12 +19,12 @@ from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_dtype, as_value
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
-from tensorlite.ops.arguments import along, sorted_axes
+from tensorlite.ops import selection
+from tensorlite.ops.arguments import along, reduction_axes
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import maximum, sqrt
 from tensorlite.ops.results import into
-from tensorlite.ops.selection import where as choose
 from tensorlite.ops.shapes import atleast_1d, broadcast_to, diagonal, ravel
 from tensorlite.primitives import pointwise, reductions, shapes
 from tensorlite.primitives.faults import warn
@@ -37,7 +37,7 @@ __all__ = [
 _BOOL = np.dtype(bool)
 
 
-def _widened(value: Value, dtype: Any, out: Any) -> Value:
+def _in_summing_dtype(value: Value, dtype: Any, out: Any) -> Value:
     """Cast to the dtype that NumPy sums in: the one asked for, one that holds `out`'s, or a word for integers."""
     if dtype is None and out is not None:
         dtype = np.result_type(value.dtype, out.dtype)
@@ -57,7 +57,7 @@ def _reduce(
     initial: Any,
     where: ArrayLike,
 ) -> Tensor:
-    axes = sorted_axes(axis, value.data.ndim)
+    axes = reduction_axes(axis, value.data.ndim)
     if out is None and initial is None and where is True:
         return wrap(apply_unary(primitive, value, {"axes": axes, "keepdims": keepdims}))
     identity = getattr(np, combine.name).identity
@@ -89,7 +89,7 @@ def sum(
 ) -> Tensor:
     """Return the sum along `axis`, or of all elements."""
     return _reduce(
-        reductions.sum, pointwise.add, _widened(as_value(a), dtype, out), axis, out, keepdims, initial, where
+        reductions.sum, pointwise.add, _in_summing_dtype(as_value(a), dtype, out), axis, out, keepdims, initial, where
     )
 
 
@@ -104,7 +104,7 @@ def prod(
     where: ArrayLike = True,
 ) -> Tensor:
     """Return the product along `axis`, or of all elements."""
-    value = _widened(as_value(a), dtype, out)
+    value = _in_summing_dtype(as_value(a), dtype, out)
     return _reduce(reductions.prod, pointwise.multiply, value, axis, out, keepdims, initial, where)
 
 
@@ -139,7 +139,7 @@ def all(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False
     return prod(a, axis, bool, out, keepdims, where=where)
 
 
-def _position(primitive: Primitive, a: ArrayLike, axis: int | None, out: Any, keepdims: bool) -> Tensor:
+def _arg_extreme(primitive: Primitive, a: ArrayLike, axis: int | None, out: Any, keepdims: bool) -> Tensor:
     a = as_tensor(a)
     flat = axis is None or a.ndim == 0
     value = value_of(ravel(a) if flat else a)
@@ -150,30 +150,30 @@ def _position(primitive: Primitive, a: ArrayLike, axis: int | None, out: Any, ke
 @implements(np.argmax)
 def argmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the first largest element, along `axis` or after flattening."""
-    return _position(reductions.argmax, a, axis, out, keepdims)
+    return _arg_extreme(reductions.argmax, a, axis, out, keepdims)
 
 
 @implements(np.argmin)
 def argmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the first smallest element, along `axis` or after flattening."""
-    return _position(reductions.argmin, a, axis, out, keepdims)
+    return _arg_extreme(reductions.argmin, a, axis, out, keepdims)
 
 
-def _running(primitive: Primitive, a: ArrayLike, axis: int | None, dtype: Any, out: Any) -> Tensor:
-    value = _widened(value_of(ravel(a) if axis is None else atleast_1d(a)), dtype, out)
+def _cumulative(primitive: Primitive, a: ArrayLike, axis: int | None, dtype: Any, out: Any) -> Tensor:
+    value = _in_summing_dtype(value_of(ravel(a) if axis is None else atleast_1d(a)), dtype, out)
     return into(out, primitive(value, axis=normalize_axis_index(axis or 0, value.ndim)), primitive.name, "unsafe")
 
 
 @implements(np.cumsum)
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
     """Return the running sum, along `axis` or after flattening."""
-    return _running(reductions.cumsum, a, axis, dtype, out)
+    return _cumulative(reductions.cumsum, a, axis, dtype, out)
 
 
 @implements(np.cumprod)
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
     """Return the running product, along `axis` or after flattening."""
-    return _running(reductions.cumprod, a, axis, dtype, out)
+    return _cumulative(reductions.cumprod, a, axis, dtype, out)
 
 
 @implements(np.diff)
@@ -203,7 +203,7 @@ def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: 
 
 def _count(a: Tensor, axis: Axis, keepdims: bool, where: ArrayLike) -> Any:
     if where is True:
-        return math.prod([a.shape[each] for each in sorted_axes(axis, a.ndim)])
+        return math.prod([a.shape[each] for each in reduction_axes(axis, a.ndim)])
     return sum(broadcast_to(where, a.shape), axis, np.intp, keepdims=keepdims)
 
 
@@ -225,7 +225,7 @@ def mean(
     value = as_value(a)
     data = value.data
     if dtype is out is None and where is True and data.dtype.char in "fdFD" and type(data.size) is int and data.size:
-        total = apply_unary(reductions.sum, value, {"axes": sorted_axes(axis, data.ndim), "keepdims": keepdims})
+        total = apply_unary(reductions.sum, value, {"axes": reduction_axes(axis, data.ndim), "keepdims": keepdims})
         return wrap(apply_binary(pointwise.divide, total, data.size // total.data.size))
     a = as_tensor(a)
     inner, outer = _averaging_dtypes(a, dtype)
@@ -236,11 +236,13 @@ def mean(
     return into(out, as_dtype(value_of(quotient), outer), "mean", "unsafe")
 
 
-def squared_size(x: Tensor) -> Tensor:
+def abs_squared(x: Tensor) -> Tensor:
+    """Return `abs(x) ** 2`, without a square root."""
     return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
 
 
-def lost_degrees(ddof: float, correction: float | None) -> float:
+def resolve_ddof(ddof: float, correction: float | None) -> float:
+    """Return what to take off the count in a variance, which the array API calls `correction`."""
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction are two names for one thing; pass only one")
     return ddof if correction is None else correction
@@ -266,11 +268,11 @@ def var(
     if a.dtype.kind == "c":
         outer = np.finfo(outer).dtype if dtype is None else outer
     count = _count(a, axis, keepdims, where)
-    if ddof := lost_degrees(ddof, correction):
+    if ddof := resolve_ddof(ddof, correction):
         count = builtins.max(count - ddof, 0) if type(count) is int else maximum(count - ddof, 0)
     if isinstance(count, int | float) and count == 0:
         warn("Degrees of freedom <= 0 for slice")
-    total = sum(squared_size(gap), axis, None, None, keepdims, where=where)
+    total = sum(abs_squared(gap), axis, None, None, keepdims, where=where)
     return into(out, as_dtype(value_of(total / count), outer), "var", "unsafe")
 
 
@@ -289,11 +291,17 @@ def std(
 ) -> Tensor:
     """Return the standard deviation along `axis`, or of all elements. Its slope is 0 where it is 0."""
     variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return into(out, value_of(deviation(variance)), "std")
+    return into(out, std_of_variance(variance), "std")
 
 
-def deviation(variance: Tensor) -> Tensor:
-    """Return the square root, with a slope of 0 at 0."""
-    flat = variance == 0
-    root = value_of(choose(flat, 0, sqrt(choose(flat, 1, variance))))
-    return wrap(root if variance.ndim else as_dtype(root, variance.dtype))
+def std_of_variance(variance: Tensor) -> Value:
+    """Return the square root. NumPy casts that of a scalar back to its dtype, also if that is an integer one."""
+    root = value_of(safe_root(variance))
+    return root if variance.ndim else as_dtype(root, variance.dtype)
+
+
+def safe_root(x: Tensor, degree: float = 2) -> Tensor:
+    """Return `x ** (1 / degree)`, with a slope of 0 at 0, where the true one is infinite."""
+    is_zero = x == 0
+    safe = selection.where(is_zero, 1, x)
+    return selection.where(is_zero, 0 if degree > 0 else math.inf, sqrt(safe) if degree == 2 else safe ** (1 / degree))

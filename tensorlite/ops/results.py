@@ -22,7 +22,7 @@ def run(primitive: Primitive, *tensors: Tensor, **params: Any) -> Any:
 
 
 def as_result(x: Tensor) -> Tensor:
-    """Return a result that nothing else holds as NumPy would: owning its memory, and a scalar if it is 0-d."""
+    """Return a temporary in the form that NumPy gives a result: no view of another, and a scalar if it is 0-d."""
     return wrap(value_of(x))
 
 

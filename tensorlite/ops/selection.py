@@ -9,19 +9,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core import dtypes
-from tensorlite.core.sizes import broadcast_shapes, same
-from tensorlite.handle.dispatch import FUNCTIONS, implements
+from tensorlite.core.sizes import Shape, broadcast_shapes, same
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value, device_of, operand, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
 from tensorlite.ops.arguments import along
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray, copy
-from tensorlite.ops.creation import arange, sparse_indices
+from tensorlite.ops.creation import sparse_indices
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import stack
 from tensorlite.ops.results import into
 from tensorlite.ops.rounding import clip
-from tensorlite.ops.shapes import broadcast_arrays, ravel
+from tensorlite.ops.shapes import broadcast_arrays, ravel, with_axis
 from tensorlite.primitives import pointwise
 
 __all__ = [
@@ -64,7 +65,7 @@ def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /) -> 
 @delegates(np.nonzero)
 def nonzero(a: ArrayLike) -> tuple[Tensor, ...]:
     """Return the indices of the elements that are not zero, an array for each axis."""
-    return FUNCTIONS[None](np.nonzero, (as_tensor(a).detach(),), {})
+    return run_in_numpy(np.nonzero, (as_tensor(a).detach(),), {})
 
 
 @delegates(np.flatnonzero)
@@ -83,15 +84,10 @@ def argwhere(a: ArrayLike) -> Tensor:
 @implements(np.take)
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Any = None, mode: str = "raise") -> Tensor:
     """Return the elements at `indices`, along an axis or after flattening."""
-    a = as_tensor(a, indices)
-    a = ravel(a) if axis is None else a
-    axis = normalize_axis_index(axis or 0, a.ndim)
-    index = as_tensor(indices).to(a.device)
-    index = index.astype(np.intp, casting="same_kind" if index.size else "unsafe")[...]
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"take's mode is 'raise', 'wrap' or 'clip', not {mode!r}")
-    if mode != "raise":
-        index = index % a.shape[axis] if mode == "wrap" else clip(index, 0, a.shape[axis] - 1)
+    a, axis = with_axis(as_tensor(a, indices), axis)
+    index = as_indices(indices, a.device, "take")
+    if mode != "raise" and not same(a.shape[axis], 0):
+        index = bound_indices(index, a.shape[axis], mode, "take")
     return into(out, value_of(a[along(axis, copy(index))]), "take")
 
 
@@ -99,16 +95,19 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Any = N
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Tensor:
     """Return, for each line along `axis`, the elements at that line's `indices`."""
     arr, indices = as_tensors(arr, indices)
-    arr = ravel(arr) if axis is None else arr
-    axis = normalize_axis_index(axis or 0, arr.ndim)
+    arr, axis = with_axis(arr, axis)
+    return arr[index_along_axis(arr.shape, indices.to(arr.device), axis, "take_along_axis")]
+
+
+def index_along_axis(shape: Shape, indices: Tensor, axis: int, name: str) -> tuple[Tensor, ...]:
+    """Return the index that has `indices` on one axis of `shape`, and every position on the others."""
     if indices.dtype.kind not in "iu":
-        raise IndexError(f"take_along_axis needs integer indices, not {indices.dtype}")
-    if indices.ndim != arr.ndim:
-        raise ValueError(f"take_along_axis of {arr.shape} needs indices with as many axes, not {indices.shape}")
-    lines = [
-        arange(size, device=arr.device)[(..., *(None,) * (arr.ndim - 1 - at))] for at, size in enumerate(arr.shape)
-    ]
-    return arr[(*lines[:axis], indices.to(arr.device), *lines[axis + 1 :])]
+        raise IndexError(f"{name} needs integer indices, not {indices.dtype}")
+    if indices.ndim != len(shape):
+        raise ValueError(f"{name} of shape {shape} needs indices with as many axes, not shape {indices.shape}")
+    index = sparse_indices(shape, indices.device)
+    index[normalize_axis_index(axis, len(shape))] = indices
+    return tuple(index)
 
 
 @delegates(np.choose)

@@ -19,7 +19,7 @@ from tensorlite.handle import fast_path
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, linked, view_of, wrap_array
-from tensorlite.ops.arguments import as_order, as_shape
+from tensorlite.ops.arguments import as_axes, as_new_shape, as_order, as_shape
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.creation import zeros_like
 from tensorlite.primitives import pointwise, shapes
@@ -47,10 +47,10 @@ def ndim(a: ArrayLike) -> int:
 def size(a: ArrayLike, axis: Axis = None) -> int:
     """Return the number of elements, in all or along `axis`."""
     a = as_tensor(a)
-    return a.size if axis is None else math.prod(a.shape[each] for each in normalize_axis_tuple(axis, a.ndim))
+    return a.size if axis is None else math.prod(a.shape[each] for each in as_axes(axis, a.ndim))
 
 
-def _completed(shape: Shape, old: Shape) -> Shape:
+def _infer_size(shape: Shape, old: Shape) -> Shape:
     """Work out the one size that was given as -1."""
     unknown = [axis for axis, size in enumerate(shape) if type(size) is not Size and size < 0]
     if not unknown:
@@ -70,7 +70,7 @@ def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     a = as_tensor(a)
     value = value_of(a)
     if type(shape) is not tuple or set(map(type, shape)) != {int} or min(shape) < 0:
-        shape = _completed(as_shape(shape), value.shape)
+        shape = _infer_size(as_shape(shape), value.shape)
     if order != "C":
         order = as_order(order, "C", "CFA")
         if order == "F" or (order == "A" and a.flags.fnc):
@@ -96,6 +96,12 @@ def ravel(a: ArrayLike, order: str = "C") -> Tensor:
     elif order == "F" or (order == "A" and a.flags.fnc):
         a = a.T
     return reshape(a, (a.size,), copy=None if layout_of(value_of(a)).is_contiguous else True)
+
+
+def with_axis(a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    """Return a Tensor and one of its axes, counted from the front. An `axis` of None flattens it first."""
+    a = ravel(a) if axis is None else as_tensor(a)
+    return a, normalize_axis_index(axis or 0, a.ndim)
 
 
 @implements(np.transpose)
@@ -202,11 +208,11 @@ def atleast_3d(*arys: ArrayLike) -> Any:
 def flip(m: ArrayLike, axis: Axis = None) -> Tensor:
     """Return a view with the elements along `axis`, or along every axis, in reverse."""
     m = as_tensor(m)
-    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    axes = as_axes(axis, m.ndim)
     return m[tuple([slice(None, None, -1 if each in axes else None) for each in range(m.ndim)])]
 
 
-def _flipped(m: Tensor, axis: int, name: str) -> Tensor:
+def _flip_axis(m: Tensor, axis: int, name: str) -> Tensor:
     if m.ndim <= axis:
         raise ValueError(f"{name} needs an array with at least {axis + 1} axes, not shape {m.shape}")
     return flip(m, axis)
@@ -215,13 +221,13 @@ def _flipped(m: Tensor, axis: int, name: str) -> Tensor:
 @implements(np.flipud)
 def flipud(m: ArrayLike) -> Tensor:
     """Return a view with the rows in reverse."""
-    return _flipped(as_tensor(m), 0, "flipud")
+    return _flip_axis(as_tensor(m), 0, "flipud")
 
 
 @implements(np.fliplr)
 def fliplr(m: ArrayLike) -> Tensor:
     """Return a view with the columns in reverse."""
-    return _flipped(as_tensor(m), 1, "fliplr")
+    return _flip_axis(as_tensor(m), 1, "fliplr")
 
 
 @implements(np.rot90)
@@ -238,18 +244,13 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 
 def broadcast_shapes(*args: Any) -> Shape:
     """Return the shape that these shapes broadcast to."""
-    given = [as_shape(shape) for shape in args]
-    if any(size < 0 for shape in given for size in shape):
-        raise ValueError(f"negative dimensions are not allowed, as in shapes {given}")
-    return sizes.broadcast_shapes(*given)
+    return sizes.broadcast_shapes(*map(as_new_shape, args))
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Tensor:
     """Return a read-only view that repeats the elements to fill `shape`."""
-    array, shape = as_tensor(array), as_shape(shape)
-    if any(size < 0 for size in shape):
-        raise ValueError(f"broadcast_to needs sizes that are not negative, not {shape}")
+    array, shape = as_tensor(array), as_new_shape(shape)
     return view_of(
         array[None][0, ...] if not array.ndim else array, (shapes.broadcast, {"shape": shape}), writeable=False
     )
@@ -285,7 +286,7 @@ def diagonal_view(a: Tensor, offset: int, axis1: int, axis2: int, writeable: boo
     return view_of(a, flat, (shapes.subscript, {"index": (..., every)}), writeable=writeable)
 
 
-def _part(z: Tensor, primitive: Primitive) -> Tensor:
+def _complex_part(z: Tensor, primitive: Primitive) -> Tensor:
     """Return a view of the real or imaginary parts. The primitive copies them, which NumPy's own view spares."""
     part = fast_path.attempt(operator.attrgetter(primitive.name), (z,))
     if type(part) is not np.ndarray:
@@ -299,7 +300,7 @@ def real(val: ArrayLike) -> Any:
     if type(val) in (int, float, complex):
         return val.real
     val = as_tensor(val)
-    return _part(val, pointwise.real) if val.dtype.kind == "c" else val
+    return _complex_part(val, pointwise.real) if val.dtype.kind == "c" else val
 
 
 @implements(np.imag)
@@ -309,5 +310,5 @@ def imag(val: ArrayLike) -> Any:
         return val.imag
     val = as_tensor(val)
     if val.dtype.kind == "c":
-        return _part(val, pointwise.imag)
+        return _complex_part(val, pointwise.imag)
     return broadcast_to(zeros_like(val, shape=()), val.shape)

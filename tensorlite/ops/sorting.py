@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.primitive import Primitive
 from tensorlite.handle.tensor import ArrayLike, Tensor
@@ -14,31 +13,25 @@ from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.results import as_result, run
 from tensorlite.ops.selection import where
-from tensorlite.ops.shapes import flip, moveaxis, ravel
+from tensorlite.ops.shapes import atleast_1d, flip, moveaxis, with_axis
 from tensorlite.primitives import rows
 
 __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort", "sort_complex"]
 
 
-def _along(primitive: Primitive, a: ArrayLike, axis: int | None, order: Any, **params: Any) -> Tensor:
+def _run_along_axis(primitive: Primitive, a: ArrayLike, axis: int | None, order: Any, **params: Any) -> Tensor:
     if order is not None:
         raise ValueError("order names the fields of records, which a Tensor does not have")
-    a = ravel(a) if axis is None else as_tensor(a)
-    axis = normalize_axis_index(axis or 0, a.ndim)
+    a, axis = with_axis(a, axis)
     return as_result(moveaxis(run(primitive, moveaxis(a, axis, -1), **params), -1, axis))
 
 
-def _kind(kind: Any, stable: Any) -> str | None:
+def _checked_kind(kind: Any, stable: Any) -> str | None:
     np.sort(np.empty(0), kind=kind, stable=stable)  # For NumPy's errors.
     return "stable" if stable else kind
 
 
-def _at_least_vector(a: ArrayLike) -> Tensor:
-    a = as_tensor(a)
-    return a if a.ndim else a[None]
-
-
-def _ranks(kth: ArrayLike, kind: str) -> tuple[int, ...]:
+def _checked_kth(kth: ArrayLike, kind: str) -> tuple[int, ...]:
     ranks = np.asarray(kth)
     if kind != "introselect" or ranks.ndim > 1 or ranks.dtype.kind == "b":
         raise ValueError(f"partitioning needs the kind 'introselect' and integer positions, not {kind!r} and {kth}")
@@ -60,7 +53,7 @@ def sort(
     """Return a sorted copy, with NaN as the largest. Equal elements get their gradients in the stable order."""
     if descending:
         return as_result(flip(sort(flip(a, axis), axis, kind, order, stable=stable), axis))
-    return _along(rows.sort, a, axis, order, kind=_kind(kind, stable))
+    return _run_along_axis(rows.sort, a, axis, order, kind=_checked_kind(kind, stable))
 
 
 @delegates(np.argsort)
@@ -76,21 +69,21 @@ def argsort(
     """Return the indices that would sort along `axis`."""
     if descending:  # Reversing twice keeps equal elements in their order.
         stable = True if kind is stable is None else stable
-        backwards = argsort(flip(_at_least_vector(a), axis), axis, kind, order, stable=stable)
+        backwards = argsort(flip(atleast_1d(a), axis), axis, kind, order, stable=stable)
         return backwards.shape[axis or 0] - 1 - flip(backwards, axis)
-    return _along(rows.argsort, _at_least_vector(a), axis, order, kind=_kind(kind, stable))
+    return _run_along_axis(rows.argsort, atleast_1d(a), axis, order, kind=_checked_kind(kind, stable))
 
 
 @delegates(np.partition)
 def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Tensor:
     """Return a copy with the `kth` elements where sorting would put them, and no larger one before them."""
-    return _along(rows.partition, a, axis, order, kth=_ranks(kth, kind))
+    return _run_along_axis(rows.partition, a, axis, order, kth=_checked_kth(kth, kind))
 
 
 @delegates(np.argpartition)
 def argpartition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Tensor:
     """Return indices that would partition along `axis`."""
-    return _along(rows.argpartition, _at_least_vector(a), axis, order, kth=_ranks(kth, kind))
+    return _run_along_axis(rows.argpartition, atleast_1d(a), axis, order, kth=_checked_kth(kth, kind))
 
 
 @delegates(np.sort_complex)

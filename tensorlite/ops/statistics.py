@@ -69,7 +69,7 @@ def cumulative_prod(
     return _cumulative(cumprod, 1 if include_initial else None, x, axis, dtype, out)
 
 
-def spread_weights(weights: Tensor, a: Tensor, axis: Axis) -> Tensor:
+def broadcast_weights(weights: Tensor, a: Tensor, axis: Axis) -> Tensor:
     """Return weights, given for every element or for the positions along `axis`, so that they broadcast to `a`."""
     if same(weights.shape, a.shape):
         return weights
@@ -94,7 +94,7 @@ def average(
         count = a.size // result.size
         return (result, as_result(full_like(result, count))) if returned else result
     a, weights = as_tensors(a, weights)
-    weights = spread_weights(weights, a, axis)
+    weights = broadcast_weights(weights, a, axis)
     dtype = np.result_type(a.dtype, weights.dtype, *([np.float64] if a.dtype.kind in "biu" else []))
     total = weights.sum(axis, dtype, keepdims=keepdims)
     raise_if(total == 0, "the weights sum to zero, so they cannot be normalized", ZeroDivisionError)
@@ -158,7 +158,7 @@ def cov(
         warn_if(freedom <= 0, complaint)
         freedom = maximum(freedom, 0)
     weighted = gaps if weights is None else gaps * weights
-    products = gaps @ (weighted.conj() if weighted.dtype.kind == "c" else weighted).T
+    products = gaps @ weighted.conj().T
     return (products / freedom).astype(products.dtype, copy=False).squeeze()
 
 

@@ -7,18 +7,18 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorlite.core.fast_apply import apply_unary
 from tensorlite.core.sizes import Size, same, typical
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap_array
-from tensorlite.ops.arguments import along, as_shape, on_host
+from tensorlite.ops.arguments import along, as_new_shape, as_shape, on_host
 from tensorlite.ops.conversion import as_tensor, copy
 from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.delegation import delegates
-from tensorlite.ops.shapes import atleast_1d, broadcast_to, expand_dims, ravel, reshape
+from tensorlite.ops.shapes import atleast_1d, broadcast_to, expand_dims, ravel, reshape, with_axis
 from tensorlite.primitives import shapes
 
 __all__ = ["repeat", "resize", "roll", "tile"]
@@ -52,8 +52,7 @@ def tile(A: ArrayLike, reps: Any) -> Tensor:
 @delegates(np.repeat)
 def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tensor:
     """Repeat each element, along an axis or after flattening."""
-    a = ravel(a) if axis is None else atleast_1d(a)
-    axis = normalize_axis_index(axis or 0, a.ndim)
+    a, axis = with_axis(atleast_1d(a), axis)
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if type(repeats) is not Size and np.ndim(repeats):
         return a[along(axis, np.repeat(np.arange(size), on_host(repeats)))]
@@ -67,9 +66,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tensor:
 @implements(np.resize)
 def resize(a: ArrayLike, new_shape: Any) -> Tensor:
     """Return an array of this shape, filled with the elements of `a` over and over."""
-    a, shape = ravel(a), as_shape(new_shape)
-    if any(size < 0 for size in shape):
-        raise ValueError(f"resize needs sizes that are not negative, not {shape}")
+    a, shape = ravel(a), as_new_shape(new_shape)
     total = math.prod(shape)
     if same(a.size, 0) or same(total, 0):
         return zeros_like(a, shape=shape)

@@ -14,7 +14,7 @@ from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
-from tensorlite.ops.arguments import as_rows, sorted_axes
+from tensorlite.ops.arguments import as_rows, reduction_axes
 from tensorlite.ops.conversion import as_target, as_tensor, as_tensors, asarray
 from tensorlite.ops.creation import arange
 from tensorlite.ops.delegation import in_numpy
@@ -33,7 +33,7 @@ _REDUCTIONS: dict[np.ufunc, Any] = {
 _RUNNING: dict[np.ufunc, Any] = {np.add: reductions.cumsum, np.multiply: reductions.cumprod}
 
 
-def _prepared(method: Any, array: ArrayLike, axis: Axis, dtype: Any, out: Any) -> tuple[Tensor, Any]:
+def _prepare(method: Any, array: ArrayLike, axis: Axis, dtype: Any, out: Any) -> tuple[Tensor, Any]:
     """Check the axes, and return the array in the dtype that a method works in, with the one output."""
     array = as_tensor(array)
     (out,) = out if type(out) is tuple else (out,)
@@ -60,7 +60,7 @@ def reduce(
     where: ArrayLike = True,
 ) -> Tensor:
     """Combine the elements along `axis`."""
-    array, out = _prepared(ufunc.reduce, array, axis, dtype, out)
+    array, out = _prepare(ufunc.reduce, array, axis, dtype, out)
     name = ufunc.__name__
     if ufunc in _REDUCTIONS:
         options = {"dtype": array.dtype} if ufunc in _RUNNING else {}
@@ -88,8 +88,8 @@ def reduce(
 
 def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: Any = 0, dtype: Any = None, out: Any = None) -> Tensor:
     """Combine the elements along `axis`, keeping every step."""
-    array, out = _prepared(ufunc.accumulate, array, axis, dtype, out)
-    (axis,) = sorted_axes(axis, array.ndim)
+    array, out = _prepare(ufunc.accumulate, array, axis, dtype, out)
+    (axis,) = reduction_axes(axis, array.ndim)
     if ufunc in _RUNNING:
         return _RUNNING[ufunc](array, axis, array.dtype, out)
     primitive = ufunc_methods.running_extreme if ufunc.__name__ in ufunc_methods.SELECTIONS else ufunc_methods.running
@@ -97,7 +97,7 @@ def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: Any = 0, dtype: Any = No
     return into(out, value_of(moveaxis(result, -1, axis)), ufunc.__name__, "unsafe")
 
 
-def _by_segment(ufunc: np.ufunc, array: Tensor, starts: np.ndarray, lengths: np.ndarray) -> Tensor:
+def _reduce_segments(ufunc: np.ufunc, array: Tensor, starts: np.ndarray, lengths: np.ndarray) -> Tensor:
     """Reduce segments of the first axis. Those of one length go together, so the calls are few."""
     order = np.argsort(lengths, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if order.size else []
@@ -112,19 +112,19 @@ def reduceat(
     ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Tensor:
     """Combine the elements from each index up to the next, or take one element if the next is not larger."""
-    array, out = _prepared(ufunc.accumulate, array, axis, dtype, out)
-    (axis,) = sorted_axes(axis, array.ndim)
+    array, out = _prepare(ufunc.accumulate, array, axis, dtype, out)
+    (axis,) = reduction_axes(axis, array.ndim)
     starts = np.asarray(peek(value_of(as_tensor(indices)), "reduceat"))
     starts, length = starts.astype(np.intp, casting="same_kind" if starts.size else "unsafe"), array.shape[axis]
     if starts.ndim != 1:
         raise ValueError(f"reduceat needs a vector of indices, not shape {starts.shape}")
     if ((starts < 0) | (starts >= length)).any():
         raise IndexError(f"the indices of reduceat must be at least 0 and below {length}")
-    result = _by_segment(ufunc, moveaxis(array, axis, 0), starts, np.maximum(np.diff(starts, append=length), 1))
+    result = _reduce_segments(ufunc, moveaxis(array, axis, 0), starts, np.maximum(np.diff(starts, append=length), 1))
     return into(out, value_of(moveaxis(result, 0, axis)), ufunc.__name__, "unsafe")
 
 
-def _updated(ufunc: np.ufunc, flat: Tensor, positions: Tensor, operands: list[Tensor]) -> Tensor:
+def _apply_at(ufunc: np.ufunc, flat: Tensor, positions: Tensor, operands: list[Tensor]) -> Tensor:
     """Return a vector after the ufunc has met each of the `positions` in turn, with its operand if it takes one."""
     if ufunc.__name__ in ufunc_methods.SELECTIONS and operands[0].dtype == flat.dtype:
         return run(ufunc_methods.select_at, flat, operands[0], positions, combine=ufunc.__name__)
@@ -135,7 +135,7 @@ def _updated(ufunc: np.ufunc, flat: Tensor, positions: Tensor, operands: list[Te
         # Each element heads a segment, in which its operands follow in the order given.
         order = np.argsort(np.concatenate([targets, index]), kind="stable")
         segments = concatenate([values, *operands], dtype=flat.dtype, casting="unsafe")[order]
-        values = _by_segment(ufunc, segments, firsts + np.arange(targets.size), counts + 1)
+        values = _reduce_segments(ufunc, segments, firsts + np.arange(targets.size), counts + 1)
     else:  # Each step has a cast of its own.
         order, again = np.argsort(index, kind="stable"), np.arange(targets.size)
         for turn in range(counts.max(initial=0)):
@@ -161,4 +161,4 @@ def at(ufunc: np.ufunc, a: Tensor, indices: Any, b: ArrayLike = None, /) -> None
     else:
         positions = arange(math.prod(a.shape), device=a.device).reshape(a.shape)[indices]
         operands = [broadcast_to(each, positions.shape).ravel() for each in operands]
-        a[...] = _updated(ufunc, a.ravel(), positions.ravel(), operands).reshape(a.shape)
+        a[...] = _apply_at(ufunc, a.ravel(), positions.ravel(), operands).reshape(a.shape)

@@ -41,16 +41,23 @@ class Ufunc(Protocol):
 
 _new = object.__new__
 _FOLDS = ("reduce", "accumulate", "reduceat")
+_METHODS = {
+    "reduce": "reduce(array, axis=0, dtype=None, out=None, keepdims=False, initial=None, where=True): fold `axis`.",
+    "accumulate": "accumulate(array, axis=0, dtype=None, out=None): fold `axis`, keeping every step.",
+    "reduceat": "reduceat(array, indices, axis=0, dtype=None, out=None): fold from each index up to the next.",
+    "outer": "outer(a, b, **options): apply the ufunc to every pair of an element of `a` and one of `b`.",
+    "at": "at(a, indices, b=None): apply the ufunc to `a[indices]` in place, once each time that an index appears.",
+}
 _ATTRIBUTES = ("nin", "nout", "nargs", "identity", "ntypes", "types", "signature", "resolve_dtypes")
 
 
-def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
+def define_ufunc(original: np.ufunc, *primitives: Primitive) -> Ufunc:
     """Make and register our form of a ufunc, from a pointwise primitive for each of its results."""
     primitive = primitives[0]
 
     def unary(x: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
-            return _with_keywords(original, primitives, (x,), out, options)
+            return _call_with_keywords(original, primitives, (x,), out, options)
         result = _new(Tensor)
         result._value = apply_unary(primitive, (x._value or x._refresh()) if type(x) is Tensor else as_value(x))
         result._memory = result._grad = None
@@ -58,11 +65,13 @@ def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
 
     def binary(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
-            return _with_keywords(original, primitives, (x1, x2), out, options)
+            return _call_with_keywords(original, primitives, (x1, x2), out, options)
         if type(x1) is Tensor and type(x2) is Tensor:
             x, y = x1._value or x1._refresh(), x2._value or x2._refresh()
         elif type(x1) is Tensor and type(x2) in NUMBERS:
             x, y = x1._value or x1._refresh(), x2
+        elif {type(x1), type(x2)} <= NUMBERS and (made := by_numpy(original, (x1, x2))) is not NotImplemented:
+            return made  # Python's integers may lie beyond any dtype, for which each ufunc has its own rules.
         else:
             x, y = operands(x1, x2)
             x = leading(x, y)
@@ -77,14 +86,14 @@ def define(original: np.ufunc, *primitives: Primitive) -> Ufunc:
             raise TypeError(f"{original.__name__} takes {original.nin} inputs and at most {original.nout} outputs")
         if outs:
             out = outs + (None,) * (original.nargs - len(args))
-        return _with_keywords(original, primitives, inputs, out, options)
+        return _call_with_keywords(original, primitives, inputs, out, options)
 
     function: Any = general if original.nout > 1 or original.nin > 2 else unary if original.nin == 1 else binary
     function.__name__ = function.__qualname__ = original.__name__
     function.__module__ = "tensorlite"
-    function.__doc__ = f"As `numpy.{original.__name__}`, element by element, with gradients."
+    function.__doc__ = f"As the ufunc `numpy.{original.__name__}`, element by element, with its keywords and methods."
     vars(function).update({name: getattr(original, name) for name in _ATTRIBUTES})
-    vars(function).update({name: _method(name, original) for name in (*_FOLDS, "outer", "at")})
+    vars(function).update({name: _method(name, original) for name in _METHODS})
     FUNCTIONS[original] = function
     return function
 
@@ -97,10 +106,11 @@ def _method(name: str, original: np.ufunc) -> Callable[..., Any]:
             return result
         return getattr(import_module("tensorlite.ops.ufunc_methods"), name)(original, *args, **kwargs)
 
+    method.__name__, method.__doc__ = name, _METHODS[name]
     return method
 
 
-def _with_keywords(
+def _call_with_keywords(
     original: np.ufunc, primitives: tuple[Primitive, ...], args: tuple[Any, ...], out: Any, options: dict[str, Any]
 ) -> Any:
     """Call a ufunc with keywords: NumPy's own if it can be, which writes into `out` without a temporary."""
@@ -109,15 +119,15 @@ def _with_keywords(
         original(*inputs, out=memory, **keywords)
 
     target = out[0] if type(out) is tuple and len(out) == 1 else out
-    if out is None and "where" not in options:  # What that leaves out is zero here, and uninitialised in NumPy.
+    if out is None and "where" not in options:  # What `where` skips is 0 here, and uninitialised in NumPy.
         if (result := by_numpy(original, args, options)) is not NotImplemented:
             return result
     elif isinstance(target, Tensor | np.ndarray) and in_numpy(write, as_target(target), *args, **options):
         return target
-    return _call(original, primitives, args, (None,) * original.nout if out is None else out, **options)
+    return _call_primitives(original, primitives, args, (None,) * original.nout if out is None else out, **options)
 
 
-def _call(
+def _call_primitives(
     original: np.ufunc,
     primitives: tuple[Primitive, ...],
     args: tuple[Any, ...],
@@ -138,7 +148,7 @@ def _call(
     device = device_of((*args, *outs, where))
     values = [operand(x, device) for x in args]
     if dtype is not None or signature is not None or casting != "same_kind":
-        values = _in_loop(original, values, dtype, signature, casting, device)
+        values = _cast_to_loop(original, values, dtype, signature, casting, device)
     values[0] = leading(values[0], values[-1])
     mask = None
     if where is not True:
@@ -163,7 +173,9 @@ def _call(
     return finish(results[0], outs[0]) if original.nout == 1 else tuple(map(finish, results, outs))
 
 
-def _in_loop(original: np.ufunc, values: list[Any], dtype: Any, signature: Any, casting: Any, device: Any) -> list[Any]:
+def _cast_to_loop(
+    original: np.ufunc, values: list[Any], dtype: Any, signature: Any, casting: Any, device: Any
+) -> list[Any]:
     """Cast operands to the loop that NumPy picks for these keywords."""
     if dtype is not None:
         if signature is not None:
@@ -182,5 +194,5 @@ def _in_loop(original: np.ufunc, values: list[Any], dtype: Any, signature: Any, 
     ]
 
 
-UFUNCS = {original.__name__: define(original, primitive) for original, primitive in pointwise.UFUNCS.items()}
-"""The everyday ufuncs under each of their NumPy names."""
+UFUNCS = {original.__name__: define_ufunc(original, primitive) for original, primitive in pointwise.UFUNCS.items()}
+"""The everyday ufuncs, by name."""

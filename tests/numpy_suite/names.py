@@ -32,6 +32,15 @@ class Overlay:
     def __getattr__(self, name):
         return self._replace(name, getattr(self._module, name))
 
+    @property
+    def __dict__(self):
+        return {name: getattr(self, name) for name in vars(self._module)}
+
+
+class _HasUfuncAttributes(type):
+    def __instancecheck__(cls, thing):
+        return hasattr(thing, "nin") and not isinstance(thing, type)
+
 
 def unwrapped(x):
     """Return `x` with an ndarray or a NumPy scalar for each Tensor in it."""
@@ -88,6 +97,8 @@ def _pointed(module):
             return _pointed(original) if original.__name__.startswith("numpy.") else original
         if name.startswith("_"):
             return original
+        if original is np.ufunc:
+            return _HasUfuncAttributes("ufunc", (), {})
         is_top_level = vars(np).get(name) is original
         if (found := _looked_up(tl if is_top_level else ours, name)) is not _MISSING:
             return found

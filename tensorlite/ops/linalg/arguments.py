@@ -28,6 +28,7 @@ def lapack_operands(name: str, *arrays: ArrayLike) -> list[Tensor]:
 
 
 def check_matrices(name: str, a: Tensor, square: bool = True) -> None:
+    """Raise a LinAlgError unless `a` is a matrix or a stack of them."""
     if a.ndim < 2:
         raise LinAlgError(f"{name} needs an array that is at least two-dimensional, not shape {a.shape}")
     if square and not same(a.shape[-2], a.shape[-1]):
@@ -49,17 +50,18 @@ def solved(name: str, primitive: Primitive, a: Tensor, b: Tensor, **params: Any)
 
 
 def adjoint(a: Tensor) -> Tensor:
-    return a.conj().mT if a.dtype.kind == "c" else a.mT
+    """Return the conjugate transpose of each matrix."""
+    return a.conj().mT
 
 
-def holds(condition: Tensor, otherwise: bool) -> bool:
-    """Read a condition that decides a result's shape or dtype. Under `vmap` and `capture` it has no value."""
+def value_or(condition: Tensor, otherwise: bool) -> bool:
+    """Read a condition that decides a result's shape or dtype, or where it has no value (`vmap`) assume one."""
     return otherwise if isinstance(value_of(condition).data, Spec) else bool(condition)
 
 
 def real_if_possible(given: Tensor, result: Tensor, *others: Tensor) -> list[Tensor]:
     """Drop the imaginary parts where a real matrix has a real `result`, as NumPy and SciPy do."""
-    if given.dtype.kind != "c" and holds((result.imag == 0).all(), otherwise=False):
+    if given.dtype.kind != "c" and value_or((result.imag == 0).all(), otherwise=False):
         return [part.real.copy() for part in (result, *others)]
     return [result, *others]
 

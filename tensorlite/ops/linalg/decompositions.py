@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite.handle.dispatch import FUNCTIONS, implements
+from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.linalg.arguments import adjoint, matrices, real_if_possible
 from tensorlite.ops.results import run
 from tensorlite.ops.selection import take_along_axis, where
@@ -64,7 +65,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Return orthonormal columns and an upper triangle whose product is `a`."""
     a = matrices("qr", a, square=False)
     if mode not in ("reduced", "complete", "r"):
-        return FUNCTIONS[None](np.linalg.qr, (a, mode), {})
+        return run_in_numpy(np.linalg.qr, (a, mode), {})
     factors = QRResult(*run(factorizations.qr, a, complete=mode == "complete"))
     return factors.R if mode == "r" else factors
 

@@ -6,20 +6,21 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import same
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
+from tensorlite.ops.arguments import as_axes
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import eye
 from tensorlite.ops.delegation import delegates
-from tensorlite.ops.elementwise import isnan, sqrt
+from tensorlite.ops.elementwise import isnan
 from tensorlite.ops.linalg.arguments import matrices
 from tensorlite.ops.linalg.decompositions import slogdet, svdvals
 from tensorlite.ops.linalg.solving import inv
+from tensorlite.ops.reductions import abs_squared, safe_root
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import moveaxis, ravel, reshape
 from tensorlite.primitives.reductions import reduced_shape
@@ -27,19 +28,12 @@ from tensorlite.primitives.reductions import reduced_shape
 Axes = tuple[int, ...]
 
 
-def _root(total: Tensor, degree: float) -> Tensor:
-    flat = total == 0
-    safe = where(flat, 1, total)
-    return where(flat, 0 if degree > 0 else math.inf, sqrt(safe) if degree == 2 else safe ** (1 / degree))
-
-
 def _euclidean(x: Tensor, axes: Axes) -> Tensor:
-    if x.dtype.kind == "c":
-        return _root((x.conj() * x).real.sum(axes), 2)
-    return _root(ravel(x) @ ravel(x) if len(axes) == x.ndim else (x * x).sum(axes), 2)
+    is_dot_product = len(axes) == x.ndim and x.dtype.kind != "c"
+    return safe_root(ravel(x) @ ravel(x) if is_dot_product else abs_squared(x).sum(axes))
 
 
-def _of_vectors(x: Tensor, ord: Any, axes: Axes) -> Tensor:
+def _vector_norm(x: Tensor, ord: Any, axes: Axes) -> Tensor:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
     if ord is None or ord == 2:
@@ -50,10 +44,10 @@ def _of_vectors(x: Tensor, ord: Any, axes: Axes) -> Tensor:
     if ord == 0:
         return (x != 0).sum(axes, sizes.dtype)
     sizes = where(sizes == 0, 0, sizes) if ord < 1 else sizes  # The slope of such a power is infinite there.
-    return sizes.sum(axes) if ord == 1 else _root((sizes ** float(ord)).sum(axes), float(ord))
+    return sizes.sum(axes) if ord == 1 else safe_root((sizes ** float(ord)).sum(axes), float(ord))
 
 
-def _of_matrices(x: Tensor, ord: Any, axes: Axes) -> Tensor:
+def _matrix_norm(x: Tensor, ord: Any, axes: Axes) -> Tensor:
     if ord in (None, "fro", "f"):
         return _euclidean(x, axes)
     x = moveaxis(x, axes, (-2, -1))
@@ -72,25 +66,21 @@ def _norm(rule: Any, x: Tensor, ord: Any, axes: Axes, keepdims: bool) -> Tensor:
     return reshape(result, reduced_shape(x.shape, axes, True)) if keepdims else result[()]
 
 
-def _chosen(x: Tensor, axis: Axis) -> Axes:
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-
-
 @delegates(np.linalg.norm)
 def norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Return the norm of the vectors along one axis, of the matrices along two, or of all elements."""
     x = as_tensor(x)
-    axes = _chosen(x, axis)
+    axes = as_axes(axis, x.ndim)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError(f"norm works along one or two axes, not along {len(axes)} of shape {x.shape}")
-    return _norm(_of_matrices if len(axes) == 2 else _of_vectors, x, ord, axes, keepdims)
+    return _norm(_matrix_norm if len(axes) == 2 else _vector_norm, x, ord, axes, keepdims)
 
 
 @delegates(np.linalg.vector_norm)
 def vector_norm(x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
     """Return the norm of the elements along `axis`, or of all, taken as one vector."""
     x = as_tensor(x)
-    return _norm(_of_vectors, x, ord, _chosen(x, axis), keepdims)
+    return _norm(_vector_norm, x, ord, as_axes(axis, x.ndim), keepdims)
 
 
 @delegates(np.linalg.matrix_norm)

@@ -18,7 +18,6 @@ from tensorlite.ops import products, reductions, shapes
 from tensorlite.ops.conversion import as_tensor, as_tensors, copy
 from tensorlite.ops.creation import eye
 from tensorlite.ops.delegation import delegates
-from tensorlite.ops.joining import stack
 from tensorlite.ops.linalg.arguments import check_matrices
 from tensorlite.ops.linalg.solving import inv
 from tensorlite.ops.results import into
@@ -76,17 +75,16 @@ def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> Tensor:
 @delegates(np.linalg.cross)
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """Return the cross product of vectors of three elements."""
-    a, b = (shapes.moveaxis(x, axis, -1) for x in as_tensors(x1, x2))
-    if not same((a.shape[-1], b.shape[-1]), (3, 3)):
-        raise ValueError(f"cross needs 3-dimensional vectors, not {a.shape[-1]} and {b.shape[-1]} elements")
-    return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
+    lengths = shapes.size(x1, axis), shapes.size(x2, axis)
+    if not same(lengths, (3, 3)):
+        raise ValueError(f"cross needs 3-dimensional vectors, not {lengths[0]} and {lengths[1]} elements")
+    return products.cross(x1, x2, axis=axis)
 
 
 @delegates(np.linalg.vecdot)
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """Return the sum of `conj(x1) * x2` along `axis`."""
-    a, b = (shapes.moveaxis(x, axis, -1) for x in as_tensors(x1, x2))
-    return products.matmul((a.conj() if a.dtype.kind == "c" else a)[..., None, :], b[..., None])[..., 0, 0][()]
+    return products.vecdot(x1, x2, axis=axis)
 
 
 @implements(np.linalg.outer)

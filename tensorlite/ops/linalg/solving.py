@@ -14,9 +14,18 @@ from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor, as_tensors, asarray
 from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.delegation import delegates
-from tensorlite.ops.linalg.arguments import adjoint, check_matrices, holds, is_finite, lapack_operands, matrices, solved
+from tensorlite.ops.linalg.arguments import (
+    adjoint,
+    check_matrices,
+    is_finite,
+    lapack_operands,
+    matrices,
+    solved,
+    value_or,
+)
 from tensorlite.ops.linalg.decompositions import svd
 from tensorlite.ops.matrices import tril
+from tensorlite.ops.reductions import abs_squared
 from tensorlite.ops.results import run
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import moveaxis, ravel, reshape
@@ -61,13 +70,13 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Tensor:
     return reshape(inv(reshape(a, (math.prod(a.shape[ind:]), -1))), a.shape[ind:] + a.shape[:ind])
 
 
-def _rounding(a: Tensor) -> float:
+def _rounding_cutoff(a: Tensor) -> float:
     """Return the share of the largest singular value that rounding alone can give to one that is 0."""
     return float(np.finfo(a.dtype).eps) * max(a.shape[-2:])
 
 
 def _drops_only_rounding(a: Tensor, cutoff: Any) -> bool:
-    return isinstance(cutoff, float | int | np.floating) and bool(cutoff <= 8 * _rounding(a))
+    return isinstance(cutoff, float | int | np.floating) and bool(cutoff <= 8 * _rounding_cutoff(a))
 
 
 def _truncated_inverse(a: Tensor, cutoff: ArrayLike) -> Tensor:
@@ -79,7 +88,7 @@ def _truncated_inverse(a: Tensor, cutoff: ArrayLike) -> Tensor:
     if np.ndim(cutoff) or isinstance(cutoff, Tensor):
         return inverse
     # Where nothing but rounding is dropped after all, the rule at constant rank also serves repeated values.
-    whole = (kept | (s <= 8 * _rounding(a) * s[..., :1])).all(-1)
+    whole = (kept | (s <= 8 * _rounding_cutoff(a) * s[..., :1])).all(-1)
     return where(whole[..., None, None], run(solves.pinv, a, cutoff=float(cutoff)), inverse)
 
 
@@ -99,7 +108,7 @@ def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol
     if rcond is not None and rtol is not _UNSET:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if rcond is None:
-        rcond = 1e-15 if rtol is _UNSET else _rounding(a) if rtol is None else rtol
+        rcond = 1e-15 if rtol is _UNSET else _rounding_cutoff(a) if rtol is None else rtol
     a = mirrored(matrices("pinv", a)) if hermitian and not same(a.size, 0) else a
     return run(solves.pinv, a, cutoff=float(rcond)) if _drops_only_rounding(a, rcond) else _truncated_inverse(a, rcond)
 
@@ -119,10 +128,9 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Tenso
         x = _truncated_inverse(a, cutoff) @ b
     s = svd(a, compute_uv=False)
     rank = (s > cutoff * s[:1]).sum(dtype=np.int32)
-    if typical(a.shape[0]) <= typical(a.shape[1]) or not holds(rank == a.shape[1], otherwise=True):
+    if typical(a.shape[0]) <= typical(a.shape[1]) or not value_or(rank == a.shape[1], otherwise=True):
         return x, zeros_like(s, shape=0), rank, s
-    miss = b - a @ x
-    return x, reshape((miss.conj() * miss).real.sum(0), b.shape[1:] or 1), rank, s
+    return x, reshape(abs_squared(b - a @ x).sum(0), b.shape[1:] or 1), rank, s
 
 
 @implements(np.linalg.matrix_rank)
@@ -136,5 +144,5 @@ def matrix_rank(A: ArrayLike, tol: ArrayLike = None, hermitian: bool = False, *,
     a = matrices("matrix_rank", a, square=False)
     s = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = s.max(-1, initial=0) * (_rounding(a) if rtol is None else asarray(rtol, device=a.device))
+        tol = s.max(-1, initial=0) * (_rounding_cutoff(a) if rtol is None else asarray(rtol, device=a.device))
     return (s > asarray(tol, device=a.device)[..., None]).sum(-1)
