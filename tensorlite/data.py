@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tensorlite.core.errors import describe
-from tensorlite.core.modes import current
+from tensorlite.core.modes import prevent_recording
 from tensorlite.distributed.job import digest, job
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops import random
@@ -190,26 +190,26 @@ class DataLoader(_Holder):
     def __len__(self) -> int:
         _note_use()
         if self.batch_sampler is not None:
-            return self._share(len(self.batch_sampler))
-        count = self._share(len(self.dataset if self.sampler is None else self.sampler))
+            return self._shard_length(len(self.batch_sampler))
+        count = self._shard_length(len(self.dataset if self.sampler is None else self.sampler))
         full, rest = divmod(count, self.batch_size or 1)
         return full + bool(rest and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
         _note_use()
         if isinstance(self.dataset, IterableDataset):
-            stream = (self._collate(examples) for examples in self._grouped(self._dealt(self.dataset)))
-            return _ahead_in_stream(stream, self.prefetch_factor) if self.num_workers else stream
+            stream = (self._collate(examples) for examples in self._grouped(self._sharded(self.dataset)))
+            return _prefetch_stream(stream, self.prefetch_factor) if self.num_workers else stream
         if self.shard:
-            job().agree("starts a pass over a sharded dataset", _identify(self.dataset))
+            job().agree("starts a pass over a sharded dataset", _fingerprint(self.dataset))
         if self.batch_sampler is None:
-            groups = self._grouped(self._dealt(self._order()))
+            groups = self._grouped(self._sharded(self._order()))
         else:
-            groups = map(_as_list, self._dealt(self.batch_sampler))
+            groups = map(_as_list, self._sharded(self.batch_sampler))
         if not self.num_workers:
             # Unlike `map`, a generator turns a dataset's stray StopIteration into an error, not an early end.
             return (self._fetch(indices) for indices in groups)
-        return _ahead(self._fetch, groups, self.num_workers, self.num_workers * self.prefetch_factor)
+        return _prefetch(self._fetch, groups, self.num_workers, self.num_workers * self.prefetch_factor)
 
     def __repr__(self) -> str:
         options = [
@@ -228,12 +228,12 @@ class DataLoader(_Holder):
         order = _permutation(len(self.dataset), self.generator)  # All ranks draw, so equal generators stay equal.
         return _as_list(job().comm.bcast(order) if self.shard else order)
 
-    def _share(self, count: int) -> int:
+    def _shard_length(self, count: int) -> int:
         full, rest = divmod(count, job().size if self.shard else 1)
         return full + bool(rest and not self.drop_last)
 
-    def _dealt(self, items: Iterable[Any]) -> Iterable[Any]:
-        return _deal(iter(items), job().rank, job().size, self.drop_last) if self.shard else items
+    def _sharded(self, items: Iterable[Any]) -> Iterable[Any]:
+        return _round_robin(iter(items), job().rank, job().size, self.drop_last) if self.shard else items
 
     def _grouped(self, items: Iterable[Any]) -> Iterator[list[Any]]:
         size, rest = self.batch_size or 1, iter(items)
@@ -241,7 +241,7 @@ class DataLoader(_Holder):
             yield group
 
     def _fetch(self, indices: list[Any]) -> Any:
-        if self.collate_fn is None and self.batch_size and _takes_many(self.dataset):
+        if self.collate_fn is None and self.batch_size and _indexes_batches(self.dataset):
             batch = self.dataset[np.array(indices, np.intp)]
             return list(batch) if isinstance(batch, tuple) else as_tensor(batch)
         return self._collate([self.dataset[index] for index in indices])
@@ -252,7 +252,7 @@ class DataLoader(_Holder):
         return (self.collate_fn or default_collate)(examples)
 
 
-def _deal(items: Iterator[Any], rank: int, size: int, drop_last: bool) -> Iterator[Any]:
+def _round_robin(items: Iterator[Any], rank: int, size: int, drop_last: bool) -> Iterator[Any]:
     first = hand = list(islice(items, size))
     while len(hand) == size:
         yield hand[rank]
@@ -261,7 +261,7 @@ def _deal(items: Iterator[Any], rank: int, size: int, drop_last: bool) -> Iterat
         yield [*hand, *islice(cycle(first), size)][rank]
 
 
-def _identify(dataset: Any) -> list[str]:
+def _fingerprint(dataset: Any) -> list[str]:
     """Return what must be the same on every rank. Splits that differ would leak one rank's test set into training."""
     facts = [f"has {len(dataset)} examples"] if hasattr(dataset, "__len__") else []
     while isinstance(dataset, Subset):
@@ -270,7 +270,7 @@ def _identify(dataset: Any) -> list[str]:
     return facts
 
 
-def _takes_many(dataset: Any) -> bool:
+def _indexes_batches(dataset: Any) -> bool:
     """Say whether indexing with an array gives a whole batch. A subclass's own `__getitem__` may expect one index."""
     while type(dataset).__getitem__ is Subset.__getitem__:
         dataset = dataset.dataset
@@ -279,7 +279,7 @@ def _takes_many(dataset: Any) -> bool:
     return type(dataset).__getitem__ in (TensorDataset.__getitem__, Tensor.__getitem__)
 
 
-def _ahead(function: Callable[[Any], Any], items: Iterable[Any], workers: int, depth: int) -> Iterator[Any]:
+def _prefetch(function: Callable[[Any], Any], items: Iterable[Any], workers: int, depth: int) -> Iterator[Any]:
     """Map `function` over `items` in threads, at most `depth` items ahead of the reader."""
     pool = ThreadPoolExecutor(workers, "tensorlite-data")
     pending: deque[Future[Any]] = deque()
@@ -294,10 +294,10 @@ def _ahead(function: Callable[[Any], Any], items: Iterable[Any], workers: int, d
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _ahead_in_stream(stream: Iterator[Any], depth: int) -> Iterator[Any]:
+def _prefetch_stream(stream: Iterator[Any], depth: int) -> Iterator[Any]:
     """Read a stream ahead. That takes one thread, since it can only be read in order."""
     end = object()
-    for batch in _ahead(lambda _: next(stream, end), repeat(None), 1, depth):
+    for batch in _prefetch(lambda _: next(stream, end), repeat(None), 1, depth):
         if batch is end:
             return
         yield batch
@@ -312,5 +312,4 @@ def _as_list(indices: Any) -> list[Any]:
 
 
 def _note_use() -> None:
-    if current().recorder is not None:
-        current().recorder.reject("it reads a dataset or a loader; do that outside, and pass the batch in")
+    prevent_recording("it reads a dataset or a loader; do that outside, and pass the batch in")

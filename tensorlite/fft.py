@@ -32,24 +32,24 @@ __dir__ = __all__.copy
 Sizes = Sequence[int] | None
 
 
-def _norm(norm: str | None) -> str:
+def _checked_norm(norm: str | None) -> str:
     if norm is not None and norm not in fourier.OPPOSITE:
         raise ValueError(f"Invalid norm value {norm!r}; should be 'backward', 'ortho' or 'forward'")
     return norm or "backward"
 
 
-def _from_end(a: Tensor, axis: int) -> int:
+def _negative_axis(a: Tensor, axis: int) -> int:
     return normalize_axis_index(axis, a.ndim) - a.ndim
 
 
-def _points(n: Any, default: Any) -> Any:
+def _checked_length(n: Any, default: Any) -> Any:
     n = default if n is None else operator.index(n)
     if type(n) is int and n < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified")
     return n
 
 
-def _fitted(a: Tensor, length: Any, axis: int) -> Value:
+def _resize_axis(a: Tensor, length: Any, axis: int) -> Value:
     """Cut an axis or fill it with zeros, and give the elements at least single precision."""
     size = a.shape[axis]
     if not same(size, length):
@@ -63,8 +63,10 @@ def _fitted(a: Tensor, length: Any, axis: int) -> Value:
 
 def _complex_transform(a: ArrayLike, n: int | None, axis: int, norm: str | None, inverse: bool) -> Value:
     a = as_tensor(a)
-    axis = _from_end(a, axis)
-    return fourier.fft(_fitted(a, _points(n, a.shape[axis]), axis), axis=axis, norm=_norm(norm), inverse=inverse)
+    axis = _negative_axis(a, axis)
+    return fourier.fft(
+        _resize_axis(a, _checked_length(n, a.shape[axis]), axis), axis=axis, norm=_checked_norm(norm), inverse=inverse
+    )
 
 
 @implements(np.fft.fft)
@@ -83,34 +85,34 @@ def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = 
 def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Return the transform of real points at the frequencies that are not negative."""
     a = as_tensor(a)
-    axis = _from_end(a, axis)
-    n = _points(n, a.shape[axis])
+    axis = _negative_axis(a, axis)
+    n = _checked_length(n, a.shape[axis])
     if a.dtype.kind == "c":
         raise TypeError(f"rfft needs real points, not {a.dtype}; fft takes complex ones")
-    return into(out, fourier.rfft(_fitted(a, n, axis), axis=axis, norm=_norm(norm)), "rfft")
+    return into(out, fourier.rfft(_resize_axis(a, n, axis), axis=axis, norm=_checked_norm(norm)), "rfft")
 
 
 @implements(np.fft.irfft)
 def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `rfft`, giving `n` real points."""
     a = as_tensor(a)
-    axis = _from_end(a, axis)
-    n = _points(n, 2 * (a.shape[axis] - 1))
-    half = _fitted(a, n // 2 + 1, axis)
+    axis = _negative_axis(a, axis)
+    n = _checked_length(n, 2 * (a.shape[axis] - 1))
+    half = _resize_axis(a, n // 2 + 1, axis)
     half = as_dtype(half, np.promote_types(half.dtype, np.complex64))
-    return into(out, fourier.irfft(half, n=n, axis=axis, norm=_norm(norm)), "irfft")
+    return into(out, fourier.irfft(half, n=n, axis=axis, norm=_checked_norm(norm)), "irfft")
 
 
 @implements(np.fft.hfft)
 def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Return the real transform of a Hermitian signal, given its first half."""
-    return irfft(as_tensor(a).conj(), n, axis, fourier.OPPOSITE[_norm(norm)], out)
+    return irfft(as_tensor(a).conj(), n, axis, fourier.OPPOSITE[_checked_norm(norm)], out)
 
 
 @implements(np.fft.ihfft)
 def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `hfft`."""
-    return into(out, value_of(rfft(a, n, axis, fourier.OPPOSITE[_norm(norm)]).conj()), "ihfft")
+    return into(out, value_of(rfft(a, n, axis, fourier.OPPOSITE[_checked_norm(norm)]).conj()), "ihfft")
 
 
 def _passes(a: Tensor, s: Sizes, axes: Sizes) -> list[tuple[Any, int]]:
@@ -122,7 +124,7 @@ def _passes(a: Tensor, s: Sizes, axes: Sizes) -> list[tuple[Any, int]]:
     return [(a.shape[axis] if n == -1 else n, axis) for n, axis in zip(sizes, axes, strict=True)]
 
 
-def _repeated(transform: Any, a: Tensor, passes: Sequence[tuple[Any, int]], norm: str | None) -> Tensor:
+def _apply_passes(transform: Any, a: Tensor, passes: Sequence[tuple[Any, int]], norm: str | None) -> Tensor:
     for n, axis in passes:
         a = transform(a, n, axis, norm)
     return a
@@ -133,7 +135,7 @@ def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = N
     """Return the transform of `s` points along several axes, by default all."""
     a = as_tensor(a)
     passes = _passes(a, s, axes)
-    return into(out, value_of(_repeated(fft, a, passes[::-1], norm)), "fftn") if passes else a
+    return into(out, value_of(_apply_passes(fft, a, passes[::-1], norm)), "fftn") if passes else a
 
 
 @implements(np.fft.ifftn)
@@ -141,7 +143,7 @@ def ifftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = 
     """Undo `fftn`."""
     a = as_tensor(a)
     passes = _passes(a, s, axes)
-    return into(out, value_of(_repeated(ifft, a, passes[::-1], norm)), "ifftn") if passes else a
+    return into(out, value_of(_apply_passes(ifft, a, passes[::-1], norm)), "ifftn") if passes else a
 
 
 @implements(np.fft.rfftn)
@@ -149,7 +151,7 @@ def rfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = 
     """Return `fftn` of real points, without the negative frequencies along the last of the axes."""
     a = as_tensor(a)
     passes = _passes(a, s, axes)
-    return into(out, value_of(_repeated(fft, rfft(a, *passes[-1], norm), passes[-2::-1], norm)), "rfftn")
+    return into(out, value_of(_apply_passes(fft, rfft(a, *passes[-1], norm), passes[-2::-1], norm)), "rfftn")
 
 
 @implements(np.fft.irfftn)
@@ -157,7 +159,7 @@ def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None =
     """Undo `rfftn`."""
     a = as_tensor(a)
     passes = _passes(a, s, axes)
-    return irfft(_repeated(ifft, a, passes[:-1], norm), *passes[-1], norm, out)
+    return irfft(_apply_passes(ifft, a, passes[:-1], norm), *passes[-1], norm, out)
 
 
 @implements(np.fft.fft2)
@@ -184,7 +186,7 @@ def irfft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | No
     return irfftn(a, s, axes, norm, out)
 
 
-def _half_turn(x: ArrayLike, axes: Axis, direction: int) -> Tensor:
+def _shift(x: ArrayLike, axes: Axis, direction: int) -> Tensor:
     x = as_tensor(x)
     chosen = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
     return roll(x, [direction * (x.shape[axis] // 2) for axis in chosen], tuple(chosen))
@@ -193,13 +195,13 @@ def _half_turn(x: ArrayLike, axes: Axis, direction: int) -> Tensor:
 @implements(np.fft.fftshift)
 def fftshift(x: ArrayLike, axes: Axis = None) -> Tensor:
     """Move the frequency 0 to the middle."""
-    return _half_turn(x, axes, 1)
+    return _shift(x, axes, 1)
 
 
 @implements(np.fft.ifftshift)
 def ifftshift(x: ArrayLike, axes: Axis = None) -> Tensor:
     """Undo `fftshift`."""
-    return _half_turn(x, axes, -1)
+    return _shift(x, axes, -1)
 
 
 def _frequencies(cycles: np.ndarray, n: int, d: ArrayLike, device: Any, dtype: Any) -> Tensor:

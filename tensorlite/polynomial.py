@@ -14,8 +14,7 @@ from numpy.polynomial import Chebyshev, Hermite, HermiteE, Laguerre, Legendre, P
 from numpy.polynomial import set_default_printstyle as set_default_printstyle
 
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.arguments import as_inexact
-from tensorlite.ops.conversion import as_tensor, as_tensors
+from tensorlite.ops.conversion import as_inexact, as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.joining import stack
@@ -43,8 +42,8 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
         # Adding zeros gives a constant the shape of `x`. For powers NumPy always does, though an infinity makes it NaN.
         total, later = c[-1] + x * 0 if len(c) == 1 or not recurrence(1, 0)[1] else c[-1], 0
         for k in reversed(range(len(c) - 1)):
-            fading = recurrence(k + 1, 0)[1]
-            total, later = c[k] + recurrence(k, x)[0] * total - (fading * later if fading else 0), total
+            b = recurrence(k + 1, 0)[1]
+            total, later = c[k] + recurrence(k, x)[0] * total - (b * later if b else 0), total
         return total
 
     def at_points(*points: ArrayLike, c: ArrayLike) -> Tensor:
@@ -76,8 +75,8 @@ def _functions(recurrence: Recurrence) -> dict[str, Callable[..., Tensor]]:
         x = as_inexact(atleast_1d(x))
         basis = [x * 0 + 1, recurrence(0, x)[0]]
         for k in range(1, deg):
-            rising, fading = recurrence(k, x)
-            basis.append(rising * basis[k] - (fading * basis[k - 1] if fading else 0))
+            a, b = recurrence(k, x)
+            basis.append(a * basis[k] - (b * basis[k - 1] if b else 0))
         return stack(basis[: deg + 1], -1)
 
     return {function.__name__: function for function in (val, val2d, val3d, grid2d, grid3d, vander)}

@@ -13,14 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
-from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten
-from tensorlite.core.tape import can_flow
-from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import device_of, holds_tensors
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor
-from tensorlite.ops.host import from_numpy, to_numpy
+from tensorlite.ops.host import from_numpy_if_numeric, needs_gradient, to_numpy
 from tensorlite.ops.random import legacy_generator, note_draw
 
 __all__ = ["MT19937", "PCG64", "PCG64DXSM", "SFC64", "BitGenerator", "Philox", "SeedSequence"]
@@ -28,11 +25,6 @@ __all__ += [name for name in np.random.__all__ if name not in __all__]
 __dir__ = __all__.copy
 
 Draw = Callable[..., Any]
-
-
-def _needs_gradient(*nests: Any) -> bool:
-    tensors = [leaf for leaf in flatten(nests)[0] if isinstance(leaf, Tensor)]
-    return current().taping and can_flow(*(value_of(tensor).node for tensor in tensors))
 
 
 def _draw(method: Draw, /, *args: Any, **kwargs: Any) -> Any:
@@ -43,12 +35,12 @@ def _draw(method: Draw, /, *args: Any, **kwargs: Any) -> Any:
         return out
     name = f"random.{method.__name__}"
     result = method(*to_numpy(args, name), **to_numpy(kwargs, name))
-    if _needs_gradient(args, kwargs) and np.asarray(result).dtype.kind == "f":
+    if needs_gradient((args, kwargs)) and np.asarray(result).dtype.kind == "f":
         raise NotImplementedError(
             f"{name} has a gradient only in a location or a scale; detach() the other parameters, "
             "or transform a standard draw yourself"
         )
-    return from_numpy(result, device_of(flatten((args, kwargs))[0])) if out is None else out
+    return from_numpy_if_numeric(result, device_of(flatten((args, kwargs))[0])) if out is None else out
 
 
 # Locations and scales. Each function takes the parameters of NumPy's methods.
@@ -58,30 +50,30 @@ def _zeros(like: ArrayLike) -> Any:
     return np.zeros(as_tensor(like).shape)
 
 
-def _units(scale: ArrayLike) -> Tensor:
+def _signs(scale: ArrayLike) -> Tensor:
     """Return ones with the shape and the signs of `scale`, which NumPy then checks as it would `scale`."""
     return np.where(as_tensor(scale) < 0, -1.0, 1.0)  # type: ignore[return-value]
 
 
-def _shifted(draw: Draw, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Any = None) -> Tensor:
-    return loc + scale * as_tensor(draw(_zeros(loc), _units(scale), size))
+def _location_scale(draw: Draw, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Any = None) -> Tensor:
+    return loc + scale * as_tensor(draw(_zeros(loc), _signs(scale), size))
 
 
-def _scaled(draw: Draw, scale: ArrayLike = 1.0, size: Any = None) -> Tensor:
-    return scale * as_tensor(draw(_units(scale), size))
+def _scale(draw: Draw, scale: ArrayLike = 1.0, size: Any = None) -> Tensor:
+    return scale * as_tensor(draw(_signs(scale), size))
 
 
 def _gamma(draw: Draw, shape: ArrayLike, scale: ArrayLike = 1.0, size: Any = None) -> Tensor:
-    return _scaled(functools.partial(draw, shape), scale, size)
+    return _scale(functools.partial(draw, shape), scale, size)
 
 
 def _uniform(draw: Draw, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Any = None) -> Tensor:
     width = as_tensor(high).astype(np.float64) - low
-    return low + width * abs(as_tensor(draw(0.0, _units(width), size)))
+    return low + width * abs(as_tensor(draw(0.0, _signs(width), size)))
 
 
 def _lognormal(draw: Draw, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Any = None) -> Any:
-    return np.exp(_shifted(lambda *standard: np.log(draw(*standard)), mean, sigma, size))
+    return np.exp(_location_scale(lambda *standard: np.log(draw(*standard)), mean, sigma, size))
 
 
 def _multivariate_normal(draw: Draw, mean: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
@@ -89,12 +81,12 @@ def _multivariate_normal(draw: Draw, mean: ArrayLike, *args: Any, **kwargs: Any)
 
 
 _REPARAMETERISED: dict[str, Draw] = {
-    "normal": _shifted,
-    "laplace": _shifted,
-    "logistic": _shifted,
-    "gumbel": _shifted,
-    "exponential": _scaled,
-    "rayleigh": _scaled,
+    "normal": _location_scale,
+    "laplace": _location_scale,
+    "logistic": _location_scale,
+    "gumbel": _location_scale,
+    "exponential": _scale,
+    "rayleigh": _scale,
     "gamma": _gamma,
     "uniform": _uniform,
     "lognormal": _lognormal,
@@ -145,42 +137,42 @@ def _is_array(x: Any) -> bool:
     return x.ndim > 0 if isinstance(x, Tensor) else holds_tensors(x)
 
 
-def _manage(method: Draw, *args: Any, **kwargs: Any) -> Any:
+def _state_method(method: Draw, *args: Any, **kwargs: Any) -> Any:
     return method(*to_numpy(args, "seeding"), **to_numpy(kwargs, "seeding"))
 
 
-_WAYS: dict[str, Draw] = {
+_SPECIAL_METHODS: dict[str, Draw] = {
     "choice": _choice,
     "permutation": _permutation,
     "shuffle": _shuffle,
     "permuted": _permuted,
-    **dict.fromkeys(["seed", "get_state", "set_state"], _manage),
+    **dict.fromkeys(["seed", "get_state", "set_state"], _state_method),
 }
 
 
 def _call(source: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     note_draw()
     method = getattr(source, name)
-    if name in _REPARAMETERISED and _needs_gradient(args, kwargs):
+    if name in _REPARAMETERISED and needs_gradient((args, kwargs)):
         return _REPARAMETERISED[name](functools.partial(_draw, method), *args, **kwargs)
-    return _WAYS.get(name, _draw)(method, *args, **kwargs)
+    return _SPECIAL_METHODS.get(name, _draw)(method, *args, **kwargs)
 
 
-def _like(original: Any, function: Draw) -> Draw:
+def _named_like(original: Any, function: Draw) -> Draw:
     """Give a function the name and the signature of NumPy's."""
     functools.update_wrapper(function, original, ("__name__", "__qualname__"), ())
     function.__doc__ = f"As NumPy's `{original.__qualname__}`, with Tensors for arrays."
     return function
 
 
-def _for_tensors(kind: type) -> type:
+def _wrap_methods(kind: type) -> type:
     """Give a subclass of one of NumPy's generators the methods that it does not define itself.
 
     They call a plain generator with the same bits, because NumPy's methods call one another and need ndarrays.
     """
 
     def method(name: str) -> Draw:
-        return _like(getattr(kind, name), lambda self, *args, **kwargs: _call(self._plain, name, args, kwargs))
+        return _named_like(getattr(kind, name), lambda self, *args, **kwargs: _call(self._plain, name, args, kwargs))
 
     for name in dir(kind):
         if not name.startswith("_") and name not in vars(kind) and callable(getattr(kind, name)):
@@ -188,7 +180,7 @@ def _for_tensors(kind: type) -> type:
     return kind
 
 
-@_for_tensors
+@_wrap_methods
 class Generator(np.random.Generator):
     """NumPy's `Generator`, whose methods take and return Tensors."""
 
@@ -205,7 +197,7 @@ class Generator(np.random.Generator):
         return type(self), (self.bit_generator,)
 
 
-@_for_tensors
+@_wrap_methods
 class RandomState(np.random.RandomState):
     """NumPy's legacy generator, whose methods take and return Tensors."""
 
@@ -226,7 +218,9 @@ def default_rng(seed: Any = None) -> Generator:
 
 def _legacy(name: str) -> Draw:
     method = name if hasattr(np.random.RandomState, name) else "random_sample"  # For its aliases, ranf and sample.
-    return _like(getattr(np.random, name), lambda *args, **kwargs: _call(legacy_generator(), method, args, kwargs))
+    return _named_like(
+        getattr(np.random, name), lambda *args, **kwargs: _call(legacy_generator(), method, args, kwargs)
+    )
 
 
 globals().update({name: _legacy(name) for name in set(__all__) - set(globals())})

@@ -30,7 +30,7 @@ from tensorlite.core import dtypes
 from tensorlite.core.device import Device
 from tensorlite.core.device import device as find_device
 from tensorlite.core.files import File, replacing
-from tensorlite.core.modes import current, no_grad
+from tensorlite.core.modes import no_grad, prevent_recording
 from tensorlite.distributed.shared_files import write_once
 from tensorlite.handle.host_access import peek
 from tensorlite.handle.memory import is_leaf, is_scalar, value_of
@@ -295,5 +295,4 @@ def _hint(start: bytes) -> str:
 
 
 def _note_io() -> None:
-    if current().recorder is not None:
-        current().recorder.reject("it saves or loads a file; do that outside the function")
+    prevent_recording("it saves or loads a file; do that outside the function")

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorlite.core.dtypes import is_bfloat16
 from tensorlite.core.errors import missing_extra
-from tensorlite.core.modes import current, no_grad
+from tensorlite.core.modes import no_grad, prevent_recording
 from tensorlite.distributed.process import launched_rank
 from tensorlite.distributed.shared_files import is_left_to_rank_0
 from tensorlite.handle.tensor import ArrayLike
@@ -175,5 +175,4 @@ def _on_host(values: ArrayLike) -> np.ndarray:
 
 
 def _note_io() -> None:
-    if current().recorder is not None:
-        current().recorder.reject("it writes a summary; return the values, and log them outside the function")
+    prevent_recording("it writes a summary; return the values, and log them outside the function")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.modes import current
+from tensorlite.core.modes import prevent_recording
 from tensorlite.ops.host import to_numpy
 
 _COMPARISONS = [
@@ -24,8 +24,7 @@ __dir__ = __all__.copy
 def _on_values(assertion: Callable[..., Any]) -> Callable[..., Any]:
     def check(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if current().recorder is not None:
-            current().recorder.reject(f"it calls {name}, which reads values in Python")
+        prevent_recording(f"it calls {name}, which reads values in Python")
         return assertion(*to_numpy(args, name), **to_numpy(kwargs, name))
 
     name = assertion.__name__

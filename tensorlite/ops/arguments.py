@@ -6,13 +6,9 @@ import math
 import operator
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.sizes import Shape, Size
-from tensorlite.handle.host_access import peek
-from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import Axis, Tensor
 from tensorlite.primitives.faults import report_faults
@@ -43,11 +39,6 @@ def as_order(order: str | None, default: str, allowed: str = "CFAK") -> str:
     return letter
 
 
-def on_host(x: Any) -> Any:
-    """Return the values of a Tensor that decides a result's shape, and anything else as it is."""
-    return peek(value_of(x), "a result whose shape depends on them")[()] if isinstance(x, Tensor) else x
-
-
 _ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
@@ -73,10 +64,6 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
 def on_axis(vector: Tensor, axis: int, ndim: int) -> Tensor:
     """Return a view of a vector that runs along one of `ndim` axes."""
     return vector[(*(None,) * axis, slice(None), *(None,) * (ndim - 1 - axis))]
-
-
-def as_inexact(x: Tensor) -> Tensor:
-    return x if is_inexact(x.dtype) else x.astype(np.float64)
 
 
 def raise_if(faults: Any, message: str, kind: type[Exception] = ValueError) -> None:

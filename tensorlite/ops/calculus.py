@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.sizes import same
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.arguments import along, as_axes, as_inexact
-from tensorlite.ops.conversion import as_tensor, as_tensors, asarray
+from tensorlite.ops.arguments import along, as_axes
+from tensorlite.ops.conversion import as_inexact, as_tensor, as_tensors, asarray
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import isfinite
 from tensorlite.ops.joining import concatenate

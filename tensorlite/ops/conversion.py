@@ -17,7 +17,8 @@ from tensorlite.handle.memory import is_scalar, value_of
 from tensorlite.handle.operands import as_dtype, as_value, device_of, holds_tensors
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.ops.arguments import as_order
-from tensorlite.ops.delegation import by_numpy
+from tensorlite.ops.delegation import try_numpy
+from tensorlite.ops.host import from_numpy
 from tensorlite.primitives import shapes
 
 __all__ = [
@@ -42,6 +43,12 @@ def as_tensors(*arrays: ArrayLike) -> list[Tensor]:
     return [a if isinstance(a, Tensor) else asarray(a, device=device) for a in arrays]
 
 
+def as_inexact(a: ArrayLike) -> Tensor:
+    """Return a Tensor of floats or complex numbers. Integers and booleans become float64."""
+    a = as_tensor(a)
+    return a if dtypes.is_inexact(a.dtype) else a.astype(np.float64)
+
+
 def requested_device(device: Any, like: Any) -> Any:
     """Return the device that a caller asked for by either keyword, if any."""
     if like is None:
@@ -52,6 +59,7 @@ def requested_device(device: Any, like: Any) -> Any:
 
 
 def has_order(value: Value, order: str) -> bool:
+    """Say whether a Value is contiguous in the order "C" or "F". Any other letter asks for nothing."""
     if order not in ("C", "F"):
         return True
     layout = layout_of(value)
@@ -59,10 +67,11 @@ def has_order(value: Value, order: str) -> bool:
 
 
 def is_fortran_only(value: Value) -> bool:
+    """Say whether a Value is contiguous in Fortran order, and not in C order too."""
     return has_order(value, "F") and not has_order(value, "C")
 
 
-def _copied(value: Value, order: str) -> Value:
+def _copy_in_order(value: Value, order: str) -> Value:
     if order == "F" or (order == "A" and is_fortran_only(value)):
         axes = tuple(range(value.ndim)[::-1])
         return shapes.permute(shapes.copy(shapes.permute(value, axes=axes), order="C"), axes=axes)
@@ -92,7 +101,7 @@ def array(
     device = None if device is like is None else find_device(requested_device(device, like))
     order = "K" if order is None or order == "K" else as_order(order, "K")
     is_simple = type(object) is list and order == "K" and copy is not False and not (device or ndmin or ndmax)
-    if is_simple and (made := by_numpy(np.array, (object, dtype))) is not NotImplemented:
+    if is_simple and (made := try_numpy(np.array, (object, dtype))) is not NotImplemented:
         return made
     object = object.copy() if type(object) is Flat else object
     is_array = isinstance(object, np.ndarray) or (isinstance(object, Tensor) and not is_scalar(object))
@@ -103,7 +112,7 @@ def array(
     if device is not None and value.device is not device:
         value = shapes.transfer(value, device=device)
     if (copy and value is given) or not has_order(value, order):
-        value = _copied(value, order)
+        value = _copy_in_order(value, order)
     if copy is False and (value is not given or not (is_array or value.memory == SHARED)):
         raise ValueError("unable to avoid a copy while creating an array as requested")
     if value is given and isinstance(object, Tensor):
@@ -186,7 +195,7 @@ def tensor(data: ArrayLike, dtype: Any = None, *, device: Any = None, requires_g
 @implements(np.copy)
 def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Tensor:
     """Return a copy, through which gradients flow."""
-    return wrap_array(_copied(as_value(a), as_order(order, "K")))
+    return wrap_array(_copy_in_order(as_value(a), as_order(order, "K")))
 
 
 @implements(np.astype)
@@ -196,19 +205,12 @@ def astype(x: Tensor, dtype: Any, /, *, copy: bool = True, device: Any = None) -
     return result if device is None else result.to(find_device(device))
 
 
-def from_numpy(made: np.ndarray, device: Any = None, like: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return a Tensor that takes over a new ndarray."""
-    place = find_device(requested_device(device, like))
-    result = wrap_array(Value(place.from_host(made.astype(dtypes.checked(made.dtype), copy=False)), place))
-    return result.requires_grad_() if requires_grad else result
-
-
 @implements(np.fromiter)
 def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = None) -> Tensor:
     """Return the first `count` items of an iterable, or all of them, as a vector."""
     items = list(iter if count < 0 else itertools.islice(iter, count))
     if not holds_tensors(items):
-        return from_numpy(np.fromiter(items, dtype, count), like=like)
+        return from_numpy(np.fromiter(items, dtype, count), requested_device(None, like))
     if len(items) < count:
         raise ValueError(f"fromiter expected {count} items, but the iterable had only {len(items)}")
     dtype = np.dtype(dtype)

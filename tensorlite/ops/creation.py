@@ -16,7 +16,7 @@ from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value, device_of, holds_tensors, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap, wrap_array
-from tensorlite.ops.arguments import as_new_shape, as_order, as_shape, on_axis, on_host
+from tensorlite.ops.arguments import as_new_shape, as_order, as_shape, on_axis
 from tensorlite.ops.conversion import (
     as_tensors,
     asarray,
@@ -27,6 +27,7 @@ from tensorlite.ops.conversion import (
     tensor,
 )
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.host import on_host
 from tensorlite.primitives import shapes
 
 __all__ = [
@@ -168,7 +169,7 @@ def arange(
     if current().taping and any(getattr(bound, "requires_grad", False) for bound in (start, step)):
         result = from_numpy(np.arange(made.size), device) * step + start
         return _as_requested(result.astype(made.dtype, copy=False), None, requires_grad)
-    return from_numpy(made, device, requires_grad=requires_grad)
+    return from_numpy(made, device).requires_grad_(requires_grad)
 
 
 @delegates(np.linspace)
@@ -188,7 +189,7 @@ def linspace(
     num = operator.index(num)
     if not holds_tensors((start, stop)):
         made, step = np.linspace(start, stop, num, endpoint, retstep=True, dtype=dtype, axis=axis)
-        result = from_numpy(made, device, requires_grad=requires_grad)
+        result = from_numpy(made, device).requires_grad_(requires_grad)
         return (result, asarray(step, device=device)[()]) if retstep else result
     if num < 0:
         raise ValueError(f"linspace needs a number of samples that is not negative, not {num}")
@@ -222,7 +223,8 @@ def eye(
     if type(N) is Size or type(M) is Size:
         rows, columns = (arange(size, device=device, like=like) for size in (N, N if M is None else M))
         return (rows[:, None] + k == columns).astype(dtype, order)
-    return from_numpy(np.eye(N, M, k, dtypes.checked(dtype), order), device, like, requires_grad)
+    made = np.eye(N, M, k, dtypes.checked(dtype), order)
+    return from_numpy(made, requested_device(device, like)).requires_grad_(requires_grad)
 
 
 @implements(np.identity)

@@ -1,4 +1,4 @@
-"""Functions that are NumPy's own whenever nothing needs their primitives."""
+"""A shortcut: where no gradient, recorder or profile needs the primitives, NumPy's own function does the work."""
 
 from __future__ import annotations
 
@@ -15,21 +15,21 @@ from tensorlite.handle.dispatch import F, implements
 from tensorlite.handle.tensor import Tensor, wrap, wrap_array
 
 
-def _adopted(result: Any) -> Any:
+def _as_tensors(result: Any) -> Any:
     if type(result) is tuple or type(result) is list:
-        parts = [_adopted(part) for part in result]
+        parts = [_as_tensors(part) for part in result]
         return NotImplemented if any(part is NotImplemented for part in parts) else type(result)(parts)
     if not fast_path.is_fresh(result):
         return NotImplemented
     return (wrap_array if type(result) is np.ndarray else wrap)(Value(result, find_device(fast_path.HOST)))
 
 
-def by_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+def try_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
     """Return the new arrays that a function of NumPy's makes, as Tensors, or NotImplemented."""
-    return _adopted(fast_path.attempt(function, args, kwargs))
+    return _as_tensors(fast_path.attempt(function, args, kwargs))
 
 
-def in_numpy(function: Callable[..., Any], target: Tensor, /, *args: Any, **kwargs: Any) -> bool:
+def try_numpy_in_place(function: Callable[..., Any], target: Tensor, /, *args: Any, **kwargs: Any) -> bool:
     """Let a function of NumPy's write into its first argument. Say whether that was possible."""
 
     def write(memory: np.ndarray, args: tuple[Any, ...], values: list[Any]) -> None:
@@ -50,7 +50,7 @@ def delegates(original: Any, *aliases: Any, when: Callable[..., Any] | None = No
     def register(composed: F) -> F:
         @functools.wraps(composed)
         def function(*args: Any, **kwargs: Any) -> Any:
-            result = by_numpy(chosen if when else original, args, kwargs)
+            result = try_numpy(chosen if when else original, args, kwargs)
             return composed(*args, **kwargs) if result is NotImplemented else result
 
         return cast(F, implements(original, *aliases)(function))

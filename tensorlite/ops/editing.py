@@ -11,10 +11,11 @@ from tensorlite.core.errors import calling_modules, describe
 from tensorlite.core.sizes import typical
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
-from tensorlite.ops.arguments import along, as_axes, on_host
+from tensorlite.ops.arguments import along, as_axes
 from tensorlite.ops.conversion import array, as_tensor, as_tensors, asarray
 from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.host import on_host
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import moveaxis, with_axis
 

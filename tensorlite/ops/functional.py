@@ -18,9 +18,10 @@ from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import device_of, holds_tensors
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.ops.arguments import as_shape, on_host
+from tensorlite.ops.arguments import as_shape
 from tensorlite.ops.conversion import array, as_tensor, asarray
 from tensorlite.ops.creation import zeros, zeros_like
+from tensorlite.ops.host import on_host
 from tensorlite.ops.shapes import expand_dims, moveaxis, reshape
 from tensorlite.primitives.shapes import snapshot
 

@@ -12,17 +12,16 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.handle.dispatch import implements
-from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import device_of, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.arguments import on_axis, on_host
+from tensorlite.ops.arguments import on_axis, raise_if
 from tensorlite.ops.conversion import as_tensors, asarray
 from tensorlite.ops.creation import arange, linspace
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.host import on_host
 from tensorlite.ops.indices import indices
 from tensorlite.ops.joining import concatenate, stack
 from tensorlite.ops.shapes import broadcast_arrays, moveaxis, reshape
-from tensorlite.primitives import pointwise
 
 __all__ = ["c_", "fromfunction", "geomspace", "logspace", "meshgrid", "mgrid", "ogrid", "r_"]
 
@@ -52,7 +51,7 @@ def geomspace(
     start, stop = as_tensors(start, stop)
     working = np.result_type(start.dtype, stop.dtype, 1.0, dtypes.checked(dtype))
     start, stop = start.astype(working), stop.astype(working)
-    _refuse_zero(start, stop)
+    raise_if((start == 0) | (stop == 0), "a geometric sequence cannot include zero")
     # Turned onto the positive real axis, the ends have logarithms on one branch.
     turn = np.sign(start)
     start, stop = start / turn, stop / turn
@@ -63,14 +62,6 @@ def geomspace(
         result[-1] = stop
     result = result * turn
     return moveaxis(result if dtype is None else result.astype(dtype), 0, axis)
-
-
-def _refuse_zero(start: Tensor, stop: Tensor) -> None:
-    zeros_found = ((start == 0) | (stop == 0)).astype(np.intp)
-    try:
-        pointwise.bounded(value_of(zeros_found), low=0, high=0, what="the number of zeros at the ends of a geomspace,")
-    except IndexError:
-        raise ValueError("a geometric sequence cannot include zero") from None
 
 
 @implements(np.meshgrid)

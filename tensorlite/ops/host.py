@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.device import Device
+from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten, map_leaves
@@ -30,17 +30,24 @@ def to_numpy(nest: Any, how: str) -> Any:
     return map_leaves(convert, nest)
 
 
+def on_host(x: Any) -> Any:
+    """Return the values of a Tensor that decides a result's shape, and anything else as it is."""
+    return peek(value_of(x), "a result whose shape depends on them")[()] if isinstance(x, Tensor) else x
+
+
 def needs_gradient(nest: Any) -> bool:
     """Say whether handing a nest to NumPy would cut off a gradient."""
     return current().taping and can_flow(*(value_of(x).node for x in flatten(nest)[0] if isinstance(x, Tensor)))
 
 
-def from_numpy(made: Any, device: Device | None = None) -> Any:
-    """Return a Tensor that takes over a numeric array or scalar which nothing else holds. The rest stays as it is."""
-    if type(made) is not np.ndarray and not isinstance(made, np.generic):
-        return made
-    if made.dtype.kind not in "biufc":
-        return made
+def from_numpy(made: np.ndarray | np.generic, device: Any = None) -> Tensor:
+    """Return a Tensor that takes over an array or a scalar which nothing else holds."""
     device = find_device(device)
-    value = Value(device.from_host(np.asarray(made, made.dtype.newbyteorder("="))), device)
+    value = Value(device.from_host(np.asarray(made, dtypes.checked(made.dtype))), device)
     return wrap_array(value) if type(made) is np.ndarray else wrap(value)
+
+
+def from_numpy_if_numeric(made: Any, device: Any = None) -> Any:
+    """As `from_numpy`, but return strings, records, masked arrays and other objects as they are."""
+    is_numeric = (type(made) is np.ndarray or isinstance(made, np.generic)) and made.dtype.kind in "biufc"
+    return from_numpy(made, device) if is_numeric else made

@@ -12,10 +12,11 @@ from tensorlite.core.sizes import Shape, same, typical
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.operands import device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.arguments import as_order, as_shape, on_axis, on_host
-from tensorlite.ops.conversion import as_tensor, as_tensors, asarray, from_numpy
+from tensorlite.ops.arguments import as_order, as_shape, on_axis
+from tensorlite.ops.conversion import as_tensor, as_tensors, asarray
 from tensorlite.ops.creation import arange, ones, sparse_indices, zeros
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.host import from_numpy, on_host
 from tensorlite.ops.joining import stack
 from tensorlite.ops.selection import as_indices, bound_indices, nonzero
 from tensorlite.ops.shapes import broadcast_arrays

@@ -15,7 +15,7 @@ from tensorlite.core.value import SHARED, Value
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import Tensor, wrap_array
 from tensorlite.ops.conversion import array, asarray
-from tensorlite.ops.host import from_numpy, to_numpy
+from tensorlite.ops.host import from_numpy_if_numeric, to_numpy
 
 __all__ = [
     "from_dlpack", "frombuffer", "fromfile", "fromstring", "genfromtxt", "loadtxt", "savetxt", "savez",
@@ -27,7 +27,7 @@ def _on_files(original: Any, doc: str) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         name = original.__name__
         prevent_recording(f"it calls {name}, which uses a file")
-        return map_leaves(from_numpy, original(*to_numpy(args, name), **to_numpy(kwargs, name)))
+        return map_leaves(from_numpy_if_numeric, original(*to_numpy(args, name), **to_numpy(kwargs, name)))
 
     functools.update_wrapper(function, original, ("__name__", "__qualname__"), ())
     function.__doc__ = f"{doc}, as `numpy.{original.__name__}` does."

@@ -10,8 +10,7 @@ from tensorlite.core.dtypes import is_inexact
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import is_scalar
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.arguments import as_inexact
-from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.conversion import as_inexact, as_tensor
 from tensorlite.ops.elementwise import arctan2, isnan
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.results import as_result, run
@@ -44,7 +43,7 @@ frexp = define_ufunc(np.frexp, rare_ufuncs.mantissa, rare_ufuncs.binary_exponent
 @implements(np.sinc)
 def sinc(x: ArrayLike) -> Tensor:
     """Return `sin(pi * x) / (pi * x)`, which is 1 at 0."""
-    return run(rare_ufuncs.sinc, as_inexact(as_tensor(x)))
+    return run(rare_ufuncs.sinc, as_inexact(x))
 
 
 @implements(np.i0)

@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.sizes import same
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.arguments import on_axis, on_host
+from tensorlite.ops.arguments import on_axis
 from tensorlite.ops.conversion import as_tensor, asarray
 from tensorlite.ops.creation import arange, linspace, zeros
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.host import on_host
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_to, moveaxis
 

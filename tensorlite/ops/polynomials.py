@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorlite.handle.dispatch import F, implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.arguments import as_inexact, raise_if, warn_if
+from tensorlite.ops.arguments import raise_if, warn_if
 from tensorlite.ops.calculus import convolve
-from tensorlite.ops.conversion import as_tensor, as_tensors
+from tensorlite.ops.conversion import as_inexact, as_tensor, as_tensors
 from tensorlite.ops.creation import arange, eye, ones, zeros, zeros_like
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import sqrt

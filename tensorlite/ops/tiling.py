@@ -14,10 +14,11 @@ from tensorlite.core.sizes import Size, same, typical
 from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap_array
-from tensorlite.ops.arguments import along, as_new_shape, as_shape, on_host
+from tensorlite.ops.arguments import along, as_new_shape, as_shape
 from tensorlite.ops.conversion import as_tensor, copy
 from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.delegation import delegates
+from tensorlite.ops.host import on_host
 from tensorlite.ops.shapes import atleast_1d, broadcast_to, expand_dims, ravel, reshape, with_axis
 from tensorlite.primitives import shapes
 

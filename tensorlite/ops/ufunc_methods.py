@@ -17,7 +17,7 @@ from tensorlite.ops import reductions, selection
 from tensorlite.ops.arguments import as_rows, reduction_axes
 from tensorlite.ops.conversion import as_target, as_tensor, as_tensors, asarray
 from tensorlite.ops.creation import arange
-from tensorlite.ops.delegation import in_numpy
+from tensorlite.ops.delegation import try_numpy_in_place
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.results import into, run
 from tensorlite.ops.shapes import broadcast_to, moveaxis
@@ -152,7 +152,7 @@ def at(ufunc: np.ufunc, a: Tensor, indices: Any, b: ArrayLike = None, /) -> None
         raise ValueError(f"at needs a ufunc with one result, and a second operand just if it takes two: {ufunc}")
     a = as_target(a)
     adds_rows = ufunc in (np.add, np.subtract) and a.ndim > 1  # At which our kernel is far quicker than NumPy's.
-    if not adds_rows and in_numpy(ufunc.at, a, indices, *[b] * (ufunc.nin - 1)):
+    if not adds_rows and try_numpy_in_place(ufunc.at, a, indices, *[b] * (ufunc.nin - 1)):
         return
     operands = [] if b is None else [asarray(b, result_type(a, b) if type(b) in NUMBERS else None, device=a.device)]
     if ufunc in (np.add, np.subtract) and np.can_cast(operands[0].dtype, a.dtype, "same_kind"):

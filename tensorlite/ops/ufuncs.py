@@ -19,7 +19,7 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_dtype, as_value, device_of, leading, operand, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.ops.conversion import as_target, asarray
-from tensorlite.ops.delegation import by_numpy, in_numpy
+from tensorlite.ops.delegation import try_numpy, try_numpy_in_place
 from tensorlite.ops.results import into
 from tensorlite.primitives import pointwise
 
@@ -70,7 +70,7 @@ def define_ufunc(original: np.ufunc, *primitives: Primitive) -> Ufunc:
             x, y = x1._value or x1._refresh(), x2._value or x2._refresh()
         elif type(x1) is Tensor and type(x2) in NUMBERS:
             x, y = x1._value or x1._refresh(), x2
-        elif {type(x1), type(x2)} <= NUMBERS and (made := by_numpy(original, (x1, x2))) is not NotImplemented:
+        elif {type(x1), type(x2)} <= NUMBERS and (made := try_numpy(original, (x1, x2))) is not NotImplemented:
             return made  # Python's integers may lie beyond any dtype, for which each ufunc has its own rules.
         else:
             x, y = operands(x1, x2)
@@ -102,7 +102,7 @@ def _method(name: str, original: np.ufunc) -> Callable[..., Any]:
     """Return a ufunc's method, whose code loads at its first call."""
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        if name in _FOLDS and (result := by_numpy(getattr(original, name), args, kwargs)) is not NotImplemented:
+        if name in _FOLDS and (result := try_numpy(getattr(original, name), args, kwargs)) is not NotImplemented:
             return result
         return getattr(import_module("tensorlite.ops.ufunc_methods"), name)(original, *args, **kwargs)
 
@@ -120,9 +120,9 @@ def _call_with_keywords(
 
     target = out[0] if type(out) is tuple and len(out) == 1 else out
     if out is None and "where" not in options:  # What `where` skips is 0 here, and uninitialised in NumPy.
-        if (result := by_numpy(original, args, options)) is not NotImplemented:
+        if (result := try_numpy(original, args, options)) is not NotImplemented:
             return result
-    elif isinstance(target, Tensor | np.ndarray) and in_numpy(write, as_target(target), *args, **options):
+    elif isinstance(target, Tensor | np.ndarray) and try_numpy_in_place(write, as_target(target), *args, **options):
         return target
     return _call_primitives(original, primitives, args, (None,) * original.nout if out is None else out, **options)
 

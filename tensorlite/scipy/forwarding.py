@@ -12,23 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.modes import current
 from tensorlite.core.nests import flatten
-from tensorlite.core.tape import can_flow
-from tensorlite.handle.dispatch import FUNCTIONS
-from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import Tensor
+from tensorlite.ops.fallback import run_in_numpy
+from tensorlite.ops.host import needs_gradient
 
 
 def run_in_scipy(function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call one of SciPy's functions, which returns Tensors if it is given any."""
-    tensors = [leaf for leaf in flatten((args, kwargs))[0] if isinstance(leaf, Tensor)]
-    if not tensors:
+    if not any(isinstance(leaf, Tensor) for leaf in flatten((args, kwargs))[0]):
         return function(*args, **kwargs)
     # Its result cannot be asked whether it needs a gradient: SciPy returns splines, trees and other such objects.
-    if current().taping and can_flow(*(value_of(tensor).node for tensor in tensors)):
+    if needs_gradient((args, kwargs)):
         raise NotImplementedError(f"{name} has no gradient in tensorlite; pass x.detach() if none is needed")
-    return FUNCTIONS[None](function, args, kwargs)
+    return run_in_numpy(function, args, kwargs)
 
 
 def forwarded(thing: Any, name: str) -> Any:
@@ -51,6 +48,8 @@ def forward_to_scipy(module: str) -> Callable[[str], Any]:
     theirs = module.removeprefix("tensorlite.")
 
     def find(name: str) -> Any:
+        if name == "__all__":
+            return names_in_scipy(module)()
         if name.startswith("_") or not hasattr(importlib.import_module(theirs), name):
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         found, path = getattr(sys.modules[theirs], name), f"{theirs}.{name}"

@@ -27,7 +27,7 @@ from tensorlite.ops.conversion import asarray, tensor
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.shapes import atleast_1d
 from tensorlite.primitives.shapes import snapshot
-from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
+from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy, run_in_scipy
 from tensorlite.transforms.autodiff.grad import jvp
 from tensorlite.transforms.opaque import Opaque
 from tensorlite.transforms.routine import Routine
@@ -50,13 +50,18 @@ def odeint(
     rtol: Any = None,
     atol: Any = None,
     tfirst: bool = False,
-) -> Tensor:
+    **options: Any,
+) -> Any:
     """Return the solution of `dy/dt = func(y, t, *args)` at each time in `t`, starting from `y0` at the first.
 
     Where no gradient is needed this is SciPy's solver. Otherwise it is the explicit Dormand-Prince method, which
     does not suit stiff systems, and `func` is recorded once, so it cannot branch on `y` or `t`.
+    SciPy's other `options`, such as `Dfun`, `hmax` and `full_output`, are for its solver, and allow no gradient.
     """
     start = atleast_1d(asarray(y0, float))
+    if options:
+        name, keywords = f"odeint with {', '.join(options)}", {"rtol": rtol, "atol": atol, "tfirst": tfirst, **options}
+        return run_in_scipy(scipy.integrate.odeint, name, (func, start, t, args), keywords)
     times = asarray(t, float, device=start.device)
     if start.ndim != 1 or times.ndim != 1 or not times.size:
         raise ValueError(f"odeint needs a vector y0 and a vector of times, not shapes {start.shape} and {times.shape}")

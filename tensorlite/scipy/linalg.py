@@ -16,7 +16,14 @@ from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.creation import arange, eye, zeros
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.linalg import decompositions, solving
-from tensorlite.ops.linalg.arguments import adjoint, check_matrices, lapack_operands, matrices, real_if_possible, solved
+from tensorlite.ops.linalg.arguments import (
+    adjoint,
+    as_matrices,
+    check_matrices,
+    lapack_operands,
+    real_if_possible,
+    run_solver,
+)
 from tensorlite.ops.matrices import tril, triu
 from tensorlite.ops.results import run
 from tensorlite.ops.selection import take_along_axis, where
@@ -44,7 +51,7 @@ def _system(name: str, a: ArrayLike, b: ArrayLike) -> list[Tensor]:
     return [a, b]
 
 
-def _oriented(a: Tensor, trans: int | str) -> Tensor:
+def _transposed(a: Tensor, trans: int | str) -> Tensor:
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans is 0, 1 or 2, or 'N', 'T' or 'C', not {trans!r}")
     return a if trans in (0, "N") else a.mT if trans in (1, "T") else adjoint(a)
@@ -55,7 +62,7 @@ def _as_assumed(a: Tensor, assume_a: str | None, lower: bool) -> Tensor:
     kind = _ALIASES.get(assume_a, assume_a)
     if kind in ("sym", "her", "pos"):
         flip = (lambda x: x.mT) if kind == "sym" else adjoint
-        return solving.mirrored(a if lower else flip(a), flip)
+        return solving.from_lower_triangle(a if lower else flip(a), flip)
     if kind in _BANDS:
         first, last = _BANDS[kind]
         a = a if first is None else triu(a, first)
@@ -79,7 +86,7 @@ def solve(
     a, b = _system("solve", atleast_2d(as_tensor(a, b)), atleast_1d(as_tensor(b, a)))
     if assume_a in ("pos", "positive definite"):
         return cho_solve(cho_factor(a.mT, not lower) if transposed else cho_factor(a, lower), b)
-    return solving.solve(_oriented(_as_assumed(a, assume_a, lower), int(transposed)), b)
+    return solving.solve(_transposed(_as_assumed(a, assume_a, lower), int(transposed)), b)
 
 
 def inv(
@@ -91,12 +98,12 @@ def inv(
     lower: bool = False,
 ) -> Tensor:
     """Return the inverse."""
-    return solving.inv(_as_assumed(matrices("inv", a), assume_a, lower))
+    return solving.inv(_as_assumed(as_matrices("inv", a), assume_a, lower))
 
 
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     """Return the determinant, in double precision."""
-    a = matrices("det", a)
+    a = as_matrices("det", a)
     return decompositions.det(a.astype(np.promote_types(a.dtype, float), copy=False))
 
 
@@ -112,8 +119,8 @@ def solve_triangular(
     """Return `x` with `a @ x == b`, reading one triangle of `a`."""
     a, b = _system("solve_triangular", a, b)
     lower = bool(lower) == (trans in (0, "N"))
-    return solved(
-        "solve_triangular", solves.solve_triangular, _oriented(a, trans), b, lower=lower, unit=bool(unit_diagonal)
+    return run_solver(
+        "solve_triangular", solves.solve_triangular, _transposed(a, trans), b, lower=lower, unit=bool(unit_diagonal)
     )
 
 
@@ -153,15 +160,15 @@ def cho_solve(
 
 def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, Tensor]:
     """Return what `lu_solve` needs: both triangles in one matrix, and the exchanges of rows."""
-    return run(factorizations.lu_factor, matrices("lu_factor", a, square=False))
+    return run(factorizations.lu_factor, as_matrices("lu_factor", a, square=False))
 
 
-def _undoing(order: Tensor) -> Tensor:
+def _permutation_matrix(order: Tensor) -> Tensor:
     """Return the permutation matrices that put rows which stand in this order back."""
     return arange(order.shape[-1], device=order.device)[:, None] == order[..., None, :]
 
 
-def _rows_in(order: Tensor, x: Tensor) -> Tensor:
+def _permute_rows(order: Tensor, x: Tensor) -> Tensor:
     stack = broadcast_shapes(order.shape[:-1], x.shape[:-2])
     order, x = broadcast_to(order, (*stack, order.shape[-1])), broadcast_to(x, (*stack, *x.shape[-2:]))
     return take_along_axis(x, order[..., None], -2)
@@ -175,11 +182,11 @@ def lu(
     height, count = packed.shape[-2], pivots.shape[-1]
     diagonal = eye(height, count, dtype=bool, device=packed.device)
     lower, upper = where(diagonal, 1, tril(packed[..., :count])), triu(packed[..., :count, :])
-    permutation = _undoing(run(factorizations.pivot_order, pivots, count=height))
+    permutation = _permutation_matrix(run(factorizations.pivot_order, pivots, count=height))
     if not permute_l and not p_indices:
         return permutation.astype(np.finfo(packed.dtype).dtype), lower, upper
     indices = (permutation * arange(height, device=packed.device)).sum(-1, np.int32)
-    return (_rows_in(indices, lower), upper) if permute_l else (indices, lower, upper)
+    return (_permute_rows(indices, lower), upper) if permute_l else (indices, lower, upper)
 
 
 def lu_solve(
@@ -197,20 +204,20 @@ def lu_solve(
         raise ValueError(f"lu_solve with factors of shape {packed.shape} cannot take a right side of shape {b.shape}")
     order = run(factorizations.pivot_order, as_tensor(lu_and_piv[1]).to(packed.device), count=packed.shape[-1])
     if trans == 0:
-        return solve_triangular(packed, solve_triangular(packed, _rows_in(order, b), 0, True, True))
+        return solve_triangular(packed, solve_triangular(packed, _permute_rows(order, b), 0, True, True))
     x = solve_triangular(packed, solve_triangular(packed, b, trans), trans, True, True)
-    return _undoing(order).astype(x.dtype) @ x
+    return _permutation_matrix(order).astype(x.dtype) @ x
 
 
 def expm(A: ArrayLike) -> Tensor:
     """Return the matrix exponential."""
     a = as_tensor(A)
-    return run(functions.expm, matrices("expm", atleast_2d(a) if same(a.size, 1) else a))
+    return run(functions.expm, as_matrices("expm", atleast_2d(a) if same(a.size, 1) else a))
 
 
 def sqrtm(A: ArrayLike) -> Tensor:
     """Return the principal square root of a matrix. Under `vmap` it is always complex."""
-    a = matrices("sqrtm", A)
+    a = as_matrices("sqrtm", A)
     return real_if_possible(a, run(functions.sqrtm, a))[0]
 
 
@@ -229,7 +236,7 @@ def block_diag(*arrs: ArrayLike) -> Tensor:
 def toeplitz(c: ArrayLike, r: ArrayLike = None) -> Tensor:
     """Return the matrix with constant diagonals whose first column is `c`, and first row `r` or `conj(c)`."""
     c = atleast_1d(as_tensor(c, r))
-    r = (c.conj() if c.dtype.kind == "c" else c) if r is None else atleast_1d(as_tensor(r, c))
+    r = c.conj() if r is None else atleast_1d(as_tensor(r, c))
     stack, height, width = broadcast_shapes(c.shape[:-1], r.shape[:-1]), c.shape[-1], r.shape[-1]
     diagonals = concatenate([broadcast_to(part, (*stack, part.shape[-1])) for part in (r[..., ::-1], c)], -1)
     depth = arange(height, device=c.device)[:, None] - arange(width, device=c.device)

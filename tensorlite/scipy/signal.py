@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from scipy.fft import next_fast_len
 
 from tensorlite.fft import fftn, ifftn, irfftn, rfftn
-from tensorlite.handle.operands import as_value, device_of
-from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
-from tensorlite.ops.arguments import along
+from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
+from tensorlite.ops.arguments import as_axes
 from tensorlite.ops.calculus import convolve as convolve_vectors
-from tensorlite.ops.conversion import copy
+from tensorlite.ops.conversion import as_tensors, copy
 from tensorlite.ops.creation import full_like
 from tensorlite.ops.elementwise import rint
+from tensorlite.ops.padding import pad
 from tensorlite.ops.shapes import flip
 from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
 
@@ -36,15 +35,11 @@ _BOUNDARIES = {
 
 
 def _pair(name: str, in1: ArrayLike, in2: ArrayLike, ndim: int | None = None) -> tuple[Tensor, Tensor]:
-    a, b = (wrap(as_value(x, None, device_of((in1, in2)))) for x in (in1, in2))
+    a, b = as_tensors(in1, in2)
     if a.ndim != b.ndim or ndim not in (None, a.ndim):
         raise ValueError(f"{name} needs inputs with {ndim or 'equally many'} axes, not {a.shape} and {b.shape}")
     dtype = np.result_type(a.dtype, b.dtype)
     return a.astype(dtype, copy=False), b.astype(dtype, copy=False)
-
-
-def _reversed(x: Tensor) -> Tensor:
-    return flip(x.conj() if x.dtype.kind == "c" else x)
 
 
 def _window(mode: str, first: Sequence[int], second: Sequence[int]) -> list[slice]:
@@ -61,26 +56,18 @@ def _window(mode: str, first: Sequence[int], second: Sequence[int]) -> list[slic
     return [slice(min(n, k) - 1, max(n, k)) for n, k in pairs]
 
 
-def _extended(a: Tensor, widths: Sequence[tuple[int, int]], boundary: Any, fill: ArrayLike) -> Tensor:
-    if boundary is not None:
-        for axis, width in enumerate(widths):
-            a = a[along(axis, np.pad(np.arange(a.shape[axis]), width, boundary))]
-        return a
-    padded = full_like(a, fill, shape=[n + sum(width) for n, width in zip(a.shape, widths, strict=True)])
-    padded[tuple([slice(before, before + n) for n, (before, _) in zip(a.shape, widths, strict=True)])] = a
-    return padded
-
-
 def _direct(a: Tensor, b: Tensor, window: Sequence[slice], boundary: str | None = None, fill: ArrayLike = 0) -> Tensor:
     """Add up a shifted copy of `a` for each element of `b`, which takes no memory beyond the result's."""
-    padded = _extended(a, [(k - 1, k - 1) for k in b.shape], boundary, fill)
-    taps, total = flip(b), None
+    if not b.size:
+        raise ValueError(f"cannot convolve with an empty array of shape {b.shape}")
+    widths = [(k - 1, k - 1) for k in b.shape]
+    padded = pad(a, widths, boundary) if boundary else pad(a, widths, constant_values=fill)
+    taps = flip(b)
+    total: Any = None
     for shift in np.ndindex(b.shape):
         moved = tuple([slice(part.start + by, part.stop + by) for part, by in zip(window, shift, strict=True)])
         term = taps[shift] * padded[moved]
         total = term if total is None else total + term
-    if total is None:
-        raise ValueError(f"cannot convolve with an empty array of shape {b.shape}")
     return total
 
 
@@ -91,14 +78,14 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axis =
         return a * b
     if 0 in (a.size, b.size):
         return full_like(a, 0, float, shape=0)
-    chosen = range(a.ndim) if axes is None else normalize_axis_tuple(axes, a.ndim)
+    chosen = as_axes(axes, a.ndim)
     long = [axis for axis in chosen if 1 not in (a.shape[axis], b.shape[axis])]
     kept = _window(mode, [a.shape[axis] for axis in long], [b.shape[axis] for axis in long])
     if long:
         real = a.dtype.kind != "c"
-        there, back = (rfftn, irfftn) if real else (fftn, ifftn)
+        forward, inverse = (rfftn, irfftn) if real else (fftn, ifftn)
         sizes = [next_fast_len(a.shape[axis] + b.shape[axis] - 1, real) for axis in long]
-        whole = back(there(a, sizes, long) * there(b, sizes, long), sizes, long)
+        whole = inverse(forward(a, sizes, long) * forward(b, sizes, long), sizes, long)
     else:
         whole = a * b
     window = dict(zip(long, kept, strict=True))
@@ -109,7 +96,7 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axis =
 
 
 def oaconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axis = None) -> Tensor:
-    """Return what `fftconvolve` does."""
+    """Convolve along `axes`. This is `fftconvolve`, which gives the same result as SciPy's overlap-add method."""
     return fftconvolve(in1, in2, mode, axes)
 
 
@@ -132,10 +119,10 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
 def correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Tensor:
     """Convolve `in1` with the conjugate of `in2` reversed."""
     a, b = _pair("correlate", in1, in2)
-    return convolve(a, _reversed(b), mode, method)
+    return convolve(a, flip(b.conj()), mode, method)
 
 
-def _in_the_plane(a: Tensor, b: Tensor, mode: str, window: list[slice], boundary: str, fill: ArrayLike) -> Tensor:
+def _convolve_2d(a: Tensor, b: Tensor, mode: str, window: list[slice], boundary: str, fill: ArrayLike) -> Tensor:
     if boundary not in _BOUNDARIES:
         raise ValueError(f"boundary is 'fill', 'wrap' or 'symm', not {boundary!r}")
     if mode == "valid" and a.size < b.size:
@@ -148,7 +135,7 @@ def convolve2d(
 ) -> Tensor:
     """Convolve two matrices. Beyond its edges `in1` is filled, wraps around, or is mirrored."""
     a, b = _pair("convolve2d", in1, in2, 2)
-    return _in_the_plane(a, b, mode, _window(mode, a.shape, b.shape), boundary, fillvalue)
+    return _convolve_2d(a, b, mode, _window(mode, a.shape, b.shape), boundary, fillvalue)
 
 
 def correlate2d(
@@ -159,4 +146,4 @@ def correlate2d(
     window = _window(mode, a.shape, b.shape)
     if mode == "same":  # SciPy centres an even length one element later here than in `correlate`.
         window = [slice(k // 2, k // 2 + n) for n, k in zip(a.shape, b.shape, strict=True)]
-    return _in_the_plane(a, _reversed(b), mode, window, boundary, fillvalue)
+    return _convolve_2d(a, flip(b.conj()), mode, window, boundary, fillvalue)

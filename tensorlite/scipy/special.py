@@ -8,25 +8,25 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from tensorlite.core.dtypes import NUMBERS, dtype_of, is_inexact
+from tensorlite.core.dtypes import NUMBERS, dtype_of
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
 from tensorlite.handle.dispatch import FUNCTIONS, implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_dtype, as_value, device_of, operands
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
-from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.arguments import as_axes
+from tensorlite.ops.conversion import as_inexact, as_tensor
 from tensorlite.ops.creation import full_like
-from tensorlite.ops.delegation import by_numpy
+from tensorlite.ops.delegation import try_numpy
 from tensorlite.ops.elementwise import exp, isfinite, log, sign
 from tensorlite.ops.results import into
 from tensorlite.ops.selection import where
-from tensorlite.ops.shapes import broadcast_arrays, squeeze
+from tensorlite.ops.shapes import atleast_1d, broadcast_arrays, squeeze
 from tensorlite.primitives import pointwise
 from tensorlite.primitives.special import SPECIAL, in_scipy
-from tensorlite.primitives.special import polygamma as of_order
+from tensorlite.primitives.special import polygamma as polygamma_primitive
 from tensorlite.scipy.forwarding import forward_to_scipy, names_in_scipy
 
 __getattr__ = forward_to_scipy(__name__)
@@ -42,7 +42,7 @@ def _ufunc(name: str, compute: Callable[..., Value] | None = None) -> Callable[.
             args, out = args[:-1], args[-1]
         if len(args) != original.nin:
             raise TypeError(f"{name} takes {original.nin} arrays, not {len(args)}")
-        if out is None and (result := by_numpy(original, args)) is not NotImplemented:
+        if out is None and (result := try_numpy(original, args)) is not NotImplemented:
             return result
         given, device = operands(*args), device_of(args)
         if all(type(x) in NUMBERS for x in given):
@@ -77,28 +77,23 @@ i0e, i1e, ive, k0e, k1e, kve = map(_ufunc, ["i0e", "i1e", "ive", "k0e", "k1e", "
 jn, yn, kn = jv, _ufunc("yn"), _ufunc("kn")
 
 
-def _floating(x: ArrayLike) -> Tensor:
-    x = as_tensor(x)
-    return x if is_inexact(x.dtype) else x.astype(float)
-
-
 def polygamma(n: ArrayLike, x: ArrayLike) -> Tensor:
     """Return the `n`th derivative of `digamma`."""
     value, orders = value_of(as_tensor(x).astype(float, copy=False)), np.asarray(n)
     result = wrap(value)
     for order in np.unique(orders).tolist():
-        result = where(orders == order, wrap(of_order(value, order=order)), result)
+        result = where(orders == order, wrap(polygamma_primitive(value, order=order)), result)
     return result
 
 
 def multigammaln(a: ArrayLike, d: int) -> Tensor:
     """Return the logarithm of the gamma function of `d` dimensions, or NaN unless `a > (d - 1) / 2`."""
     a, d = as_tensor(a), operator.index(d)
-    total = gammaln(a[..., None] - np.arange(d, dtype=_floating(a).dtype) / 2).sum(-1)
+    total = gammaln(a[..., None] - np.arange(d, dtype=as_inexact(a).dtype) / 2).sum(-1)
     return where(a > (d - 1) / 2, total + d * (d - 1) / 4 * math.log(math.pi), math.nan)[()]
 
 
-def _peak(x: Tensor, axis: Axis) -> Tensor:
+def _finite_max(x: Tensor, axis: Axis) -> Tensor:
     """Return what to subtract before `exp`. It is a constant, since the results do not depend on it."""
     peak = x.detach().real.max(axis, keepdims=True)
     return where(isfinite(peak), peak, 0)
@@ -116,7 +111,7 @@ def softmax(x: ArrayLike, axis: Axis = None) -> Tensor:
 def log_softmax(x: ArrayLike, axis: Axis = None) -> Tensor:
     """Return the logarithm of `softmax`, without overflow."""
     x = as_tensor(x)
-    shifted = x - _peak(x, axis)
+    shifted = x - _finite_max(x, axis)
     return shifted - log(exp(shifted).sum(axis, keepdims=True))
 
 
@@ -125,10 +120,10 @@ def _scaled_sum(a: Tensor, b: Tensor | None, axes: tuple[int, ...]) -> tuple[Any
     if same(a.size, 0):
         return 0, a.sum(axes, keepdims=True)
     if b is None:
-        peak = _peak(a, axes)
+        peak = _finite_max(a, axes)
         return peak, exp(a - peak).sum(axes, keepdims=True)
     # A term without weight cannot set the scale, nor spoil the sum by overflowing. Its weight still has a slope.
-    peak = _peak(where(b == 0, -math.inf, a.detach()), axes)
+    peak = _finite_max(where(b == 0, -math.inf, a.detach()), axes)
     spoils = (b == 0) & ~isfinite(exp((a - peak).detach()))
     return peak, (b * exp(where(spoils, -math.inf, a - peak))).sum(axes, keepdims=True)
 
@@ -138,11 +133,10 @@ def logsumexp(
     a: ArrayLike, axis: Axis = None, b: ArrayLike = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     """Return `log(sum(b * exp(a)))` without overflow. Where every term is `-inf`, its gradient is 0."""
-    a = _floating(as_tensor(a, b))
-    a = a if a.ndim else a[None]
+    a = atleast_1d(as_inexact(as_tensor(a, b)))
     if b is not None:
         a, b = broadcast_arrays(a, b if isinstance(b, Tensor) or np.ndim(b) else full_like(a, b, shape=()))
-    axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    axes = as_axes(axis, a.ndim)
     with np.errstate(all="ignore"):
         peak, total = _scaled_sum(a, b, axes)
         size = abs(total) if return_sign else total

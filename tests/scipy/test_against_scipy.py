@@ -252,3 +252,15 @@ def test_a_forwarded_subpackage_can_be_imported():
     assert_allclose(plain(found.x), 2)
     with pytest.raises(AttributeError, match="no attribute 'maximize'"):
         _ = optimize.maximize
+
+
+def test_a_star_import_gives_scipys_names_and_no_others():
+    names = {}
+    exec("from tensorlite.scipy.special import *", names)
+    assert names.keys() - {"__builtins__"} == set(scipy.special.__all__)
+    assert names["erf"] is special.erf
+
+
+def test_a_frozen_distribution_has_the_ends_of_its_support():
+    frozen, expected = stats.binom(5, 0.5), scipy.stats.binom(5, 0.5)
+    assert (frozen.a, frozen.b) == (expected.a, expected.b)

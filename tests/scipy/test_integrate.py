@@ -77,3 +77,16 @@ def test_a_func_that_branches_makes_jit_run_eagerly():
 
     with pytest.warns(tl.EagerFallbackWarning):
         assert_allclose(tl.jit(end)(tl.ones(1)), np.exp(-1), rtol=1e-5)
+
+
+def test_scipys_other_options_work_where_no_gradient_is_lost():
+    options = {"args": (0.3,), "hmax": 0.05, "full_output": True}
+    solution, report = tl.scipy.integrate.odeint(pendulum, [1.0, 0.0], TIMES, **options)
+    expected = scipy.integrate.odeint(pendulum, [1.0, 0.0], TIMES, **options)
+    assert_allclose(solution.numpy(), expected[0])
+    assert report["nst"].tolist() == expected[1]["nst"].tolist()
+    with pytest.raises(NotImplementedError, match="odeint with hmax"):
+        tl.scipy.integrate.odeint(pendulum, tl.ones(2, requires_grad=True), TIMES, (0.3,), hmax=0.05)
+    damping = tl.tensor(0.3, requires_grad=True)
+    with pytest.raises(RuntimeError, match="gradient"):
+        tl.scipy.integrate.odeint(lambda y, t: pendulum(y, t, damping), [1.0, 0.0], TIMES, hmax=0.05)

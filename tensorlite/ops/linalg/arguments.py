@@ -35,14 +35,14 @@ def check_matrices(name: str, a: Tensor, square: bool = True) -> None:
         raise LinAlgError(f"{name} needs matrices that are square, not shape {a.shape}")
 
 
-def matrices(name: str, a: ArrayLike, square: bool = True) -> Tensor:
+def as_matrices(name: str, a: ArrayLike, square: bool = True) -> Tensor:
     """Return a stack of matrices that LAPACK can take."""
     (stack,) = lapack_operands(name, a)
     check_matrices(name, stack, square)
     return stack
 
 
-def solved(name: str, primitive: Primitive, a: Tensor, b: Tensor, **params: Any) -> Tensor:
+def run_solver(name: str, primitive: Primitive, a: Tensor, b: Tensor, **params: Any) -> Tensor:
     """Apply a solver to one vector, or to a stack of matrices whose columns are right sides."""
     if b.ndim == 0 or not same(a.shape[-2], b.shape[-2 if b.ndim > 1 else 0]):
         raise ValueError(f"{name} with matrices of shape {a.shape} cannot take a right side of shape {b.shape}")

@@ -10,7 +10,7 @@ from tensorlite.handle.dispatch import implements
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.fallback import run_in_numpy
-from tensorlite.ops.linalg.arguments import adjoint, matrices, real_if_possible
+from tensorlite.ops.linalg.arguments import adjoint, as_matrices, real_if_possible
 from tensorlite.ops.results import run
 from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.primitives.linalg import determinants, factorizations, spectra
@@ -45,25 +45,25 @@ class SVDResult(NamedTuple):
 @implements(np.linalg.det)
 def det(a: ArrayLike) -> Tensor:
     """Return the determinant. Its first two derivatives hold for singular matrices too."""
-    return run(determinants.det, matrices("det", a))
+    return run(determinants.det, as_matrices("det", a))
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: ArrayLike) -> SlogdetResult:
     """Return the sign of the determinant, and the logarithm of its magnitude."""
-    return SlogdetResult(*run(determinants.slogdet, matrices("slogdet", a)))
+    return SlogdetResult(*run(determinants.slogdet, as_matrices("slogdet", a)))
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Tensor:
     """Return the triangular factor of a positive definite matrix. A symmetric matrix gets a symmetric gradient."""
-    return run(factorizations.cholesky, matrices("cholesky", a), upper=bool(upper))
+    return run(factorizations.cholesky, as_matrices("cholesky", a), upper=bool(upper))
 
 
 @implements(np.linalg.qr)
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Return orthonormal columns and an upper triangle whose product is `a`."""
-    a = matrices("qr", a, square=False)
+    a = as_matrices("qr", a, square=False)
     if mode not in ("reduced", "complete", "r"):
         return run_in_numpy(np.linalg.qr, (a, mode), {})
     factors = QRResult(*run(factorizations.qr, a, complete=mode == "complete"))
@@ -82,19 +82,19 @@ def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
 
     A gradient that flows through the vectors is NaN if an eigenvalue is repeated.
     """
-    return EighResult(*run(spectra.eigh, matrices("eigh", a), lower=_is_lower(UPLO)))
+    return EighResult(*run(spectra.eigh, as_matrices("eigh", a), lower=_is_lower(UPLO)))
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
     """Return the ascending eigenvalues of a Hermitian matrix."""
-    return run(spectra.eigvalsh, matrices("eigvalsh", a), lower=_is_lower(UPLO))
+    return run(spectra.eigvalsh, as_matrices("eigvalsh", a), lower=_is_lower(UPLO))
 
 
 @implements(np.linalg.eig)
 def eig(a: ArrayLike) -> EigResult:
     """Return the eigenvalues, and the right eigenvectors as columns. Under `vmap` they are always complex."""
-    a = matrices("eig", a)
+    a = as_matrices("eig", a)
     return EigResult(*real_if_possible(a, *run(spectra.eig, a)))
 
 
@@ -102,7 +102,7 @@ def eig(a: ArrayLike) -> EigResult:
 def eigvals(a: ArrayLike) -> Tensor:
     """Return the eigenvalues. Under `vmap` they are always complex."""
     # Without vectors LAPACK may find the values in another order, which the gradient could not follow.
-    a = matrices("eigvals", a)
+    a = as_matrices("eigvals", a)
     return real_if_possible(a, run(spectra.eig, a)[0])[0]
 
 
@@ -123,7 +123,7 @@ def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermi
 
     A gradient that flows through the vectors is NaN if a singular value is repeated.
     """
-    a = matrices("svd", a, square=False)
+    a = as_matrices("svd", a, square=False)
     if hermitian:
         return _hermitian_svd(a, compute_uv)
     return SVDResult(*run(spectra.svd, a, full=bool(full_matrices))) if compute_uv else run(spectra.svdvals, a)

@@ -17,7 +17,7 @@ from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import eye
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import isnan
-from tensorlite.ops.linalg.arguments import matrices
+from tensorlite.ops.linalg.arguments import as_matrices
 from tensorlite.ops.linalg.decompositions import slogdet, svdvals
 from tensorlite.ops.linalg.solving import inv
 from tensorlite.ops.reductions import abs_squared, safe_root
@@ -93,7 +93,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") ->
 def cond(x: ArrayLike, p: Any = None) -> Tensor:
     """Return the condition number in the norm `p`, which is infinite for a singular matrix."""
     spectral = p in (None, 2, -2)
-    x = matrices("cond", x, square=not spectral)
+    x = as_matrices("cond", x, square=not spectral)
     if same(math.prod(x.shape[-2:]), 0):
         raise LinAlgError("cond is not defined on empty arrays")
     with np.errstate(all="ignore"):

@@ -16,11 +16,11 @@ from tensorlite.ops.creation import zeros_like
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.linalg.arguments import (
     adjoint,
+    as_matrices,
     check_matrices,
     is_finite,
     lapack_operands,
-    matrices,
-    solved,
+    run_solver,
     value_or,
 )
 from tensorlite.ops.linalg.decompositions import svd
@@ -39,13 +39,13 @@ def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
     """Return `x` with `a @ x == b`."""
     a, b = lapack_operands("solve", a, b)
     check_matrices("solve", a)
-    return solved("solve", solves.solve, a, b)
+    return run_solver("solve", solves.solve, a, b)
 
 
 @implements(np.linalg.inv)
 def inv(a: ArrayLike) -> Tensor:
     """Return the inverse."""
-    return run(solves.inv, matrices("inv", a))
+    return run(solves.inv, as_matrices("inv", a))
 
 
 @implements(np.linalg.tensorsolve)
@@ -92,8 +92,11 @@ def _truncated_inverse(a: Tensor, cutoff: ArrayLike) -> Tensor:
     return where(whole[..., None, None], run(solves.pinv, a, cutoff=float(cutoff)), inverse)
 
 
-def mirrored(a: Tensor, flip: Any = adjoint) -> Tensor:
-    """Return the matrices that the lower triangles stand for. Those that already are so keep their gradients whole."""
+def from_lower_triangle(a: Tensor, flip: Any = adjoint) -> Tensor:
+    """Return the Hermitian matrices, or with another `flip` the symmetric ones, that have these lower triangles.
+
+    A matrix that is Hermitian already gets a Hermitian gradient, and not one for its lower triangle alone.
+    """
     below = tril(a, -1)
     whole = tril(a) + flip(below)
     gap = abs(a.detach() - whole.detach()).sum((-2, -1), keepdims=True)
@@ -104,12 +107,12 @@ def mirrored(a: Tensor, flip: Any = adjoint) -> Tensor:
 @delegates(np.linalg.pinv, when=is_finite)
 def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = _UNSET) -> Tensor:
     """Return the pseudo-inverse. Its gradient is the one at constant rank."""
-    a = matrices("pinv", a, square=False)
+    a = as_matrices("pinv", a, square=False)
     if rcond is not None and rtol is not _UNSET:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else _rounding_cutoff(a) if rtol is None else rtol
-    a = mirrored(matrices("pinv", a)) if hermitian and not same(a.size, 0) else a
+    a = from_lower_triangle(as_matrices("pinv", a)) if hermitian and not same(a.size, 0) else a
     return run(solves.pinv, a, cutoff=float(rcond)) if _drops_only_rounding(a, rcond) else _truncated_inverse(a, rcond)
 
 
@@ -123,7 +126,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Tenso
     tiniest = float(np.finfo(float).eps)
     cutoff = tiniest * max(a.shape) if rcond is None else float(rcond) if 0 < rcond < 1 else tiniest / 2
     if _drops_only_rounding(a, cutoff):
-        x = solved("lstsq", solves.least_squares, a, b, cutoff=cutoff)
+        x = run_solver("lstsq", solves.least_squares, a, b, cutoff=cutoff)
     else:
         x = _truncated_inverse(a, cutoff) @ b
     s = svd(a, compute_uv=False)
@@ -141,7 +144,7 @@ def matrix_rank(A: ArrayLike, tol: ArrayLike = None, hermitian: bool = False, *,
     a = as_tensor(A).detach()
     if a.ndim < 2:
         return (a != 0).any().astype(np.intp)
-    a = matrices("matrix_rank", a, square=False)
+    a = as_matrices("matrix_rank", a, square=False)
     s = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
         tol = s.max(-1, initial=0) * (_rounding_cutoff(a) if rtol is None else asarray(rtol, device=a.device))

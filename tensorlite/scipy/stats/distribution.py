@@ -22,7 +22,7 @@ from tensorlite.scipy.forwarding import forwarded
 Formula = Callable[..., Any]
 
 
-def doubles(*arrays: ArrayLike) -> list[Tensor]:
+def as_float64(*arrays: ArrayLike) -> list[Tensor]:
     """Return Tensors on one device in double precision, which SciPy's distributions always work in."""
     device = device_of(arrays)
     return [wrap(as_value(array, np.dtype(float), device)) for array in arrays]
@@ -81,8 +81,9 @@ class Frozen:
             raise AttributeError(name)
         if callable(getattr(type(self.dist), name, None)):
             return partial(self._ours, getattr(self.dist, name))
-        getattr(self.dist.in_scipy(), name)  # For its AttributeError.
-        return partial(self._theirs, name)
+        if callable(getattr(self.dist.in_scipy(), name)):
+            return partial(self._theirs, name)
+        return self._theirs("__getattribute__", name)
 
 
 def all_positive(*shapes: Tensor) -> Any:
@@ -91,24 +92,24 @@ def all_positive(*shapes: Tensor) -> Any:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Univariate(Distribution):
-    """A family on the line. Each formula takes a standard point within the support, and then the shapes."""
+    """A distribution of one variable. Each formula takes `(x - loc) / scale` within the support, then the shapes."""
 
     name: str
     shapes: str
     log_density: Formula
-    below: Formula
+    cumulative: Formula
     """The probability up to a point."""
-    above: Formula
+    survival: Formula
     """The probability beyond it."""
     low: Any = -math.inf
     high: Any = math.inf
     """A bound is a number, or a formula of the shapes."""
     allows: Formula = all_positive
-    log_below: Formula | None = None
-    log_above: Formula | None = None
+    log_cumulative: Formula | None = None
+    log_survival: Formula | None = None
     """These are for tails whose probability underflows."""
 
-    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any], optional: dict[str, float]) -> list[Any]:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], optional: dict[str, float]) -> list[Any]:
         names = [*self.shapes.split(), *optional]
         given = {**optional, **dict(zip(names, args, strict=False)), **kwargs}
         if len(args) > len(names) or given.keys() != set(names) or kwargs.keys() & set(names[: len(args)]):
@@ -117,7 +118,7 @@ class Univariate(Distribution):
             )
         return [given[name] for name in names]
 
-    def _standard(
+    def _standardize(
         self, x: ArrayLike, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Tensor, Any, list[Tensor]]:
         """Return the standard point, the scale and the shapes."""
@@ -143,44 +144,46 @@ class Univariate(Distribution):
         return max(self.low, 0) + 0.5
 
     def _tail(self, formula: Formula, ends: tuple[float, float], x: ArrayLike, args: Any, kwargs: Any) -> Tensor:
-        z, scale, shapes = self._standard(x, args, kwargs)
+        z, scale, shapes = self._standardize(x, args, kwargs)
         low, high = self._limits(shapes)
-        z, before = self._counted(z, low)
+        z, before = self._effective_point(z, low)
         return self._piecewise(formula, z, scale, shapes, (before, ends[0]), (z >= high, ends[1]))
 
-    def _counted(self, z: Tensor, low: Any) -> tuple[Tensor, Tensor]:
+    def _effective_point(self, z: Tensor, low: Any) -> tuple[Tensor, Tensor]:
         """Return the point up to which probability counts, and whether there is none."""
         return z, z <= low
 
     def cdf(self, x: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
         """Return the probability of a value up to `x`."""
-        return self._tail(self.below, (0, 1), x, args, kwargs)
+        return self._tail(self.cumulative, (0, 1), x, args, kwargs)
 
     def sf(self, x: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
         """Return the probability of a value beyond `x`."""
-        return self._tail(self.above, (1, 0), x, args, kwargs)
+        return self._tail(self.survival, (1, 0), x, args, kwargs)
 
     def logcdf(self, x: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
         """Return the logarithm of `cdf`."""
-        return self._tail(self.log_below or (lambda *at: log(self.below(*at))), (-math.inf, 0), x, args, kwargs)
+        return self._tail(
+            self.log_cumulative or (lambda *at: log(self.cumulative(*at))), (-math.inf, 0), x, args, kwargs
+        )
 
     def logsf(self, x: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
         """Return the logarithm of `sf`."""
-        return self._tail(self.log_above or (lambda *at: log(self.above(*at))), (0, -math.inf), x, args, kwargs)
+        return self._tail(self.log_survival or (lambda *at: log(self.survival(*at))), (0, -math.inf), x, args, kwargs)
 
 
 class Continuous(Univariate):
-    """Its methods take a point, the shapes, `loc` and `scale`."""
+    """A continuous distribution, as in `scipy.stats`. Its methods take a point, the shapes, `loc` and `scale`."""
 
-    def _standard(
+    def _standardize(
         self, x: ArrayLike, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Tensor, Any, list[Tensor]]:
-        x, *shapes, loc, scale = doubles(x, *self._bound(args, kwargs, {"loc": 0, "scale": 1}))
+        x, *shapes, loc, scale = as_float64(x, *self._bind(args, kwargs, {"loc": 0, "scale": 1}))
         return (x - loc) / scale, scale, shapes
 
     def logpdf(self, x: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
         """Return the logarithm of the density."""
-        z, scale, shapes = self._standard(x, args, kwargs)
+        z, scale, shapes = self._standardize(x, args, kwargs)
         outside = (z < self.low) | (z > self.high) | isinf(z)
         return self._piecewise(lambda *at: self.log_density(*at) - log(scale), z, scale, shapes, (outside, -math.inf))
 
@@ -190,24 +193,24 @@ class Continuous(Univariate):
 
 
 class Discrete(Univariate):
-    """Its methods take a count, the shapes and `loc`. The count has no gradient."""
+    """A discrete distribution, as in `scipy.stats`. Its methods take a count (no gradient), the shapes and `loc`."""
 
-    def _standard(
+    def _standardize(
         self, x: ArrayLike, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Tensor, Any, list[Tensor]]:
-        x, *shapes, loc = doubles(x, *self._bound(args, kwargs, {"loc": 0}))
+        x, *shapes, loc = as_float64(x, *self._bind(args, kwargs, {"loc": 0}))
         return x - loc, 1, shapes
 
     @property
     def _inner_point(self) -> float:
         return self.low
 
-    def _counted(self, z: Tensor, low: Any) -> tuple[Tensor, Tensor]:
+    def _effective_point(self, z: Tensor, low: Any) -> tuple[Tensor, Tensor]:
         return floor(z), z < low
 
     def logpmf(self, k: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
         """Return the logarithm of the probability of `k`."""
-        z, scale, shapes = self._standard(k, args, kwargs)
+        z, scale, shapes = self._standardize(k, args, kwargs)
         low, high = self._limits(shapes)
         outside = (z < low) | (z > high) | (z != floor(z)) | isinf(z)
         return self._piecewise(self.log_density, floor(z), scale, shapes, (outside, -math.inf))

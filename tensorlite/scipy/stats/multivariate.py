@@ -13,12 +13,14 @@ from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_1d, diagonal, moveaxis, squeeze
 from tensorlite.scipy.linalg import solve_triangular
 from tensorlite.scipy.special import gammaln, xlogy
-from tensorlite.scipy.stats.distribution import Distribution, Frozen, doubles
+from tensorlite.scipy.stats.distribution import Distribution, Frozen, as_float64
 
 __all__ = ["dirichlet", "multivariate_normal"]
 
 
 class _MultivariateNormal(Distribution):
+    """The normal distribution of vectors, with a `mean` and a covariance matrix `cov`."""
+
     name = "multivariate_normal"
 
     def logpdf(
@@ -32,7 +34,7 @@ class _MultivariateNormal(Distribution):
         """Return the logarithm of the density at vectors along the last axis. `cov` may be just its diagonal."""
         if allow_singular:
             return self.__getattr__("logpdf")(x, mean, cov, allow_singular)
-        x, cov, centre = doubles(x, cov, 0 if mean is None else mean)
+        x, cov, centre = as_float64(x, cov, 0 if mean is None else mean)
         centre = zeros_like(cov, shape=cov.shape[:1] or 1) if mean is None else atleast_1d(centre)
         size = centre.shape[-1]
         if centre.ndim != 1 or not any(same(cov.shape, (size,) * rank) for rank in range(3)):
@@ -56,11 +58,13 @@ class _MultivariateNormal(Distribution):
 
 
 class _Dirichlet(Distribution):
+    """The Dirichlet distribution of shares that sum to 1, with concentrations `alpha`."""
+
     name = "dirichlet"
 
     def logpdf(self, x: ArrayLike, alpha: ArrayLike) -> Tensor:
         """Return the logarithm of the density at shares along the first axis, or NaN if they are not shares of 1."""
-        x, alpha = doubles(x, alpha)
+        x, alpha = as_float64(x, alpha)
         if alpha.ndim != 1 or x.ndim == 0 or alpha.shape[0] - x.shape[0] not in (0, 1):
             raise ValueError(
                 f"dirichlet needs a share for each alpha, or for all but the last, not {x.shape} for {alpha.shape}"

@@ -1,4 +1,4 @@
-"""The formulas of the distributions on the line: log-density, then the probabilities below and above a point."""
+"""The formulas of the univariate distributions: log-density, distribution function and survival function."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from tensorlite.scipy.special import (
     xlog1py,
     xlogy,
 )
-from tensorlite.scipy.stats.distribution import Continuous, Discrete, Formula, doubles
+from tensorlite.scipy.stats.distribution import Continuous, Discrete, Formula, as_float64
 
 __all__ = [
     "bernoulli", "beta", "binom", "cauchy", "chi2", "expon", "gamma", "geom", "gumbel_r", "invgamma", "laplace",
@@ -40,18 +40,26 @@ def _symmetric(
     name: str,
     shapes: str,
     log_density: Formula,
-    below: Formula,
-    log_below: Formula | None = None,
+    cumulative: Formula,
+    log_cumulative: Formula | None = None,
     kind: Callable[..., Any] = Continuous,
 ) -> Any:
-    return kind(name, shapes, log_density, below, _mirrored(below), log_below=log_below, log_above=_mirrored(log_below))
+    return kind(
+        name,
+        shapes,
+        log_density,
+        cumulative,
+        _mirrored(cumulative),
+        log_cumulative=log_cumulative,
+        log_survival=_mirrored(log_cumulative),
+    )
 
 
-def _by_survival(
-    kind: Callable[..., Any], name: str, shapes: str, log_density: Formula, log_above: Formula, **options: Any
+def _from_log_survival(
+    kind: Callable[..., Any], name: str, shapes: str, log_density: Formula, log_survival: Formula, **options: Any
 ) -> Any:
-    below, above = lambda *at: -expm1(log_above(*at)), lambda *at: exp(log_above(*at))
-    return kind(name, shapes, log_density, below, above, log_above=log_above, **options)
+    cumulative, survival = lambda *at: -expm1(log_survival(*at)), lambda *at: exp(log_survival(*at))
+    return kind(name, shapes, log_density, cumulative, survival, log_survival=log_survival, **options)
 
 
 def _log_normal(z: Tensor) -> Tensor:
@@ -62,7 +70,7 @@ def _log_gamma(z: Tensor, a: Tensor) -> Tensor:
     return xlogy(a - 1, z) - z - gammaln(a)
 
 
-def _laplace_below(z: Tensor) -> Tensor:
+def _laplace_cdf(z: Tensor) -> Tensor:
     tail = 0.5 * exp(where(z > 0, -z, z))  # Unlike `abs`, this has a slope at 0.
     return where(z > 0, 1 - tail, tail)
 
@@ -72,9 +80,11 @@ def _vanishing_at_zero(formula: Formula) -> Formula:
 
 
 class _Normal(Continuous):
+    """The normal distribution, with mean `loc` and standard deviation `scale`."""
+
     def ppf(self, q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Tensor:
         """Return the point up to which the probability is `q`."""
-        q, loc, scale = doubles(q, loc, scale)
+        q, loc, scale = as_float64(q, loc, scale)
         return where(scale > 0, loc + scale * ndtri(q), math.nan)[()]
 
 
@@ -86,7 +96,7 @@ t = _symmetric(
     lambda z, df: stdtr(df, z),
 )
 cauchy = _symmetric("cauchy", "", lambda z: -log1p(z * z) - math.log(math.pi), lambda z: arctan2(1, -z) / math.pi)
-laplace = _symmetric("laplace", "", lambda z: -abs(z) - math.log(2), _laplace_below)
+laplace = _symmetric("laplace", "", lambda z: -abs(z) - math.log(2), _laplace_cdf)
 logistic = _symmetric("logistic", "", lambda z: log_expit(z) + log_expit(-z), expit, log_expit)
 gumbel_r = Continuous(
     "gumbel_r",
@@ -94,7 +104,7 @@ gumbel_r = Continuous(
     lambda z: -z - exp(-z),
     lambda z: exp(-exp(-z)),
     lambda z: -expm1(-exp(-z)),
-    log_below=lambda z: -exp(-z),
+    log_cumulative=lambda z: -exp(-z),
 )
 uniform = Continuous("uniform", "", lambda z: 0 * z, lambda z: z, lambda z: 1 - z, low=0, high=1)
 beta = Continuous(
@@ -130,14 +140,14 @@ lognorm = Continuous(
     lambda z, s: ndtr(log(z) / s),
     lambda z, s: ndtr(-log(z) / s),
     low=0,
-    log_below=lambda z, s: log_ndtr(log(z) / s),
-    log_above=lambda z, s: log_ndtr(-log(z) / s),
+    log_cumulative=lambda z, s: log_ndtr(log(z) / s),
+    log_survival=lambda z, s: log_ndtr(-log(z) / s),
 )
-expon = _by_survival(Continuous, "expon", "", lambda z: -z, lambda z: -z, low=0)
-weibull_min = _by_survival(
+expon = _from_log_survival(Continuous, "expon", "", lambda z: -z, lambda z: -z, low=0)
+weibull_min = _from_log_survival(
     Continuous, "weibull_min", "c", lambda z, c: log(c) + xlogy(c - 1, z) - z**c, lambda z, c: -(z**c), low=0
 )
-pareto = _by_survival(
+pareto = _from_log_survival(
     Continuous, "pareto", "b", lambda z, b: log(b) - (b + 1) * log(z), lambda z, b: -b * log(z), low=1
 )
 
@@ -194,7 +204,7 @@ nbinom = Discrete(
     low=0,
     allows=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
 )
-geom = _by_survival(
+geom = _from_log_survival(
     Discrete,
     "geom",
     "p",

@@ -108,3 +108,20 @@ def test_compiled_code_warns_and_raises_about_values():
         assert tl.isnan(mean(tl.tensor([np.nan, np.nan])))
     with pytest.raises(ValueError, match="must be in the range"):
         quantile(tl.tensor([2.0, 1.5]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp: xp.isclose(xp.array([1, 9], np.uint8), 2, atol=1),
+        lambda xp: xp.isclose(xp.array([1], np.int8), 1000),
+        lambda xp: xp.array_equal(xp.ones(2), None),
+        lambda xp: xp.array_equal([[1], [1, 2]], xp.ones(2)),
+        lambda xp: xp.array_equiv(xp.ones(2), "ab"),
+        lambda xp: xp.array_equal(["a"], ["a"]),
+        lambda xp: xp.may_share_memory((x := xp.arange(6))[::2], x[1::2]),
+        lambda xp: xp.shares_memory((x := xp.arange(6))[::2], x[1::2]),
+    ],
+)
+def test_comparisons_answer_as_numpys_do(call):
+    assert np.asarray(call(tl)).tolist() == np.asarray(call(np)).tolist()
