@@ -1,7 +1,7 @@
 """Backward: the gradients of some outputs, in which an element that a selection left out counts for exactly 0.
 
 The plain sweep multiplies such an element's 0 by whatever slope it has, which goes wrong only by giving NaN. So it
-runs first, and the slower masked sweep runs only if a NaN has come out, or if there is no way to look.
+runs first, and the slower masked sweep runs only if a NaN has come out, or if values cannot be checked.
 """
 
 from __future__ import annotations
@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 from tensorlite.autograd import masked, plain
 from tensorlite.autograd.batching import Batch
-from tensorlite.autograd.freeing import has_nan
-from tensorlite.autograd.nan_checks import any_nan, can_check_values
+from tensorlite.autograd.nan_checks import any_nan, can_check_values, has_nan
 from tensorlite.autograd.state import USED_UP, BackwardPass, GradientCallback, conjugated
 from tensorlite.core.effects import REMOTE_LEAF
 from tensorlite.core.modes import current, restore
 from tensorlite.core.profiler import active_profiler
-from tensorlite.core.tape import Node, can_flow
+from tensorlite.core.tape import Node, can_flow, reachable
 from tensorlite.core.value import PRIVATE, Spec, Value
 from tensorlite.primitives.shapes import copy
 
@@ -27,7 +26,7 @@ class Seed(NamedTuple):
     node: Node
     gradient: Value
     live: Value | None = None
-    """Like the gradient, and 0 where an element is left out."""
+    """The mask: an array like the gradient that is 0 where an element is left out."""
 
 
 def backpropagate(
@@ -66,7 +65,7 @@ def backpropagate(
     before = listener and listener.replayed
     try:
         found = None if masking else plain.sweep(run, starts, frees)
-        if found is not None and masking is None and run.selected and _any_spoiled(found, run):
+        if found is not None and masking is None and run.selected and _found_nan(found, run):
             found = None
         if found is None:
             with recorder.backward() if recorder else nullcontext():
@@ -84,7 +83,7 @@ def backpropagate(
     return _as_values(found, run), masks
 
 
-def _any_spoiled(found: dict[Node, Any], run: BackwardPass) -> bool:
+def _found_nan(found: dict[Node, Any], run: BackwardPass) -> bool:
     if run.on_values:
         return any_nan(found.values())
     checked = {**run.resume_point.waiting, **run.resume_point.found} if run.resume_point else {}
@@ -106,20 +105,14 @@ def is_recording() -> bool:
 def between(targets: Collection[Node], outputs: Sequence[Node]) -> tuple[set[Node], bool]:
     """Return the nodes on paths from `targets` to `outputs`, and whether a gradient can leave those paths."""
     oldest = max((target.rank for target in targets), default=0)
-    reached, stack = set(outputs), list(outputs)
-    while stack:
-        node = stack.pop()
+    reached = reachable(outputs, oldest)
+    inside = {*targets, *(node for node in reached if node.params is REMOTE_LEAF)}
+    for node in sorted(reached, key=lambda node: -node.rank):
         if node.rank < oldest:
             if node.parents is None:
                 raise RuntimeError(USED_UP)
-            for parent in node.parents:
-                if parent is not None and parent not in reached:
-                    reached.add(parent)
-                    stack.append(parent)
-    inside = {*targets, *(node for node in reached if node.params is REMOTE_LEAF)}
-    for node in sorted(reached, key=lambda node: -node.rank):
-        if node.rank < oldest and not inside.isdisjoint(node.parents):
-            inside.add(node)
+            if not inside.isdisjoint(node.parents):
+                inside.add(node)
     above = [parent for target in inside.intersection(targets, reached) for parent in target.parents or ()]
     # Every newer node has been visited, so only leaves and older nodes are left to ask.
     outside = [node for node in reached - inside if node.rank > oldest or not node.parents]

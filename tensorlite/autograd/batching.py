@@ -1,4 +1,4 @@
-"""An array that looks like one example and holds a whole batch, and the namespace that rules use on such arrays."""
+"""`vmap`'s batched array, which looks like one example and holds them all, and running primitives on it."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ def _operator(name: str, reflected: bool = False) -> Any:
 
 
 class Batch(Spec):
-    """The Spec of an example, with the fields of the Value outside the `vmap` that has them all on its first axis.
+    """Has the shape of one example. Its other fields are those of `whole`, the Value with the batch on its first axis.
 
-    `scope` is that of the `vmap`.
+    `scope` tells which `vmap` it belongs to.
     """
 
     __slots__ = ("data", "device", "memory", "node", "scope", "var")

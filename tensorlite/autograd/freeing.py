@@ -1,8 +1,8 @@
 """Freeing what the tape saved while the plain sweep is still under way.
 
-If a NaN turns up, the masked sweep has to redo the work. So now and then the plain sweep checks the cotangents that
-are waiting, and keeps them as a landmark. The masked sweep can go on from there, and needs only masks from the
-nodes before it, which then keep no more than what says where they select.
+If a NaN turns up, the masked sweep has to redo the work, for which it needs the saved arrays. So now and then the
+plain sweep checks the pending cotangents for NaN, and keeps them as a resume point. The masked sweep can start from
+there. It needs only masks from the nodes before that point, so those that do not select can free all they saved.
 """
 
 from __future__ import annotations
@@ -11,12 +11,11 @@ from typing import Any
 
 from tensorlite.autograd.accumulation import dense
 from tensorlite.autograd.batching import Batch, namespace_of
+from tensorlite.autograd.nan_checks import has_nan
 from tensorlite.autograd.state import BackwardPass, ResumePoint
-from tensorlite.core.cotangents import Owned, Patch, PendingSum, PerResult
+from tensorlite.core.cotangents import Owned, PendingSum, parts_of
 from tensorlite.core.primitive import Support
 from tensorlite.core.tape import Node
-from tensorlite.core.value import Value
-from tensorlite.primitives import reductions
 
 LARGE = 1 << 16
 """Only a node whose cotangent has this many elements stops to free anything."""
@@ -24,16 +23,16 @@ _ENTRY = 1 << 10  # Looking at one waiting node takes about as long as checking 
 
 
 def free_before(run: BackwardPass, node: Any, waiting: dict[Node, Any], found: dict[Node, Any]) -> bool:
-    """Make a landmark at `node`, if what that frees is worth the check. Return False if it finds a NaN."""
+    """Make a resume point at `node`, if what that frees is worth the check. Return False if it finds a NaN."""
     for each in filter(_does_arithmetic, run.visited[run.counted :]):
         for array in each.saved or ():
-            run.held += _size(array) if type(array) is tuple else getattr(array, "size", 0)
+            run.freeable += _size(array) if type(array) is tuple else getattr(array, "size", 0)
     run.counted = len(run.visited)
-    if 2 * run.held >= max(_ENTRY * (len(waiting) + len(found)), run.price):
+    if 2 * run.freeable >= max(_ENTRY * (len(waiting) + len(found)), run.check_cost):
         known = {**run.resume_point.waiting, **run.resume_point.found} if run.resume_point else {}
         fresh = [(each, g) for each, g in (waiting | found).items() if known.get(each) is not g]
-        run.price = sum(_size(g) for _, g in fresh)
-        if 4 * run.held >= run.price:
+        run.check_cost = sum(_size(g) for _, g in fresh)
+        if 4 * run.freeable >= run.check_cost:
             for each, g in fresh:
                 xp = run.namespace(each)
                 if type(g) is Owned or type(g) is PendingSum:  # The sweep would change these in place.
@@ -41,26 +40,14 @@ def free_before(run: BackwardPass, node: Any, waiting: dict[Node, Any], found: d
                 if run.selected and any(has_nan(array, each.device) for array in _arrays(g)):
                     return False
             run.resume_point = ResumePoint(node.rank, dict(waiting), dict(found))
-            first, run.stripped, run.held, run.price = run.stripped, run.counted, 0, 0
+            first, run.stripped, run.freeable, run.check_cost = run.stripped, run.counted, 0, 0
             for each in filter(_does_arithmetic, run.visited[first:]):
                 each.saved = None
     primitive = node.derivative.primitive
-    if primitive is not None and primitive.outline is not None:
+    if primitive is not None and primitive.shrink_saved is not None:
         xp = namespace_of(node.device) if run.on_batches else node.device.namespace
-        node.saved = primitive.outline(xp, *node.saved)
+        node.saved = primitive.shrink_saved(xp, *node.saved)
     return True
-
-
-def has_nan(array: Any, device: Any) -> bool:
-    """Look for a NaN. Complex infinities that cancel may pass for one."""
-    array = array.data if type(array) in (Value, Batch) else array
-    if not array.size:
-        return False
-    fold = reductions.sum if array.dtype.kind == "c" else reductions.max  # A maximum is several times quicker.
-    params = {"axes": (*range(array.ndim),), "keepdims": False}
-    total = device.shortcut(fold, (array,), params) if array.size >= LARGE else None
-    number = device.to_host(device.kernels[fold](array, **params) if total is None else total)
-    return bool(number != number)
 
 
 def _does_arithmetic(node: Any) -> bool:
@@ -68,16 +55,7 @@ def _does_arithmetic(node: Any) -> bool:
 
 
 def _arrays(thing: Any) -> list[Any]:
-    """Return the arrays in a cotangent of any form, or in what a node has saved."""
-    if type(thing) is Patch:
-        return [thing.values]
-    if type(thing) is Owned:
-        return [thing.array]
-    if isinstance(thing, tuple | list | PerResult):
-        return [array for part in (thing.values() if type(thing) is PerResult else thing) for array in _arrays(part)]
-    if type(thing) is Batch:
-        return [thing.data]
-    return [thing] if hasattr(thing, "shape") else []
+    return [part.data if type(part) is Batch else part for part in parts_of(thing) if hasattr(part, "shape")]
 
 
 def _size(thing: Any) -> int:

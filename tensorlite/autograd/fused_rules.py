@@ -18,7 +18,7 @@ from tensorlite.primitives.products import matmul
 
 FUSED = 1 << 14
 """From this many elements, a rule of several operations is quicker fused."""
-SHRINKING = frozenset({matmul, reductions.max, reductions.min})
+REDUCING = frozenset({matmul, reductions.max, reductions.min})
 """These may be large whatever their result's size."""
 _PRODUCTS = 1 << 19
 _ONE_PASS = {"add", "subtract", "multiply", "negative", "exp", "log", "cast", "positive"}
@@ -27,21 +27,21 @@ _COMPOSED = {"standardize", "log_softmax", "cholesky", "solve_triangular", "max"
 
 
 class _Total(NamedTuple):
-    """A node that gets the shares of the operands at these places."""
+    """A parent node, and the positions of the operands whose cotangents add up in it."""
 
     shape: tuple[int, ...]
     dtype: Any
     places: tuple[int, ...]
 
 
-def _pays(node: Any) -> Any:
+def _is_worth_fusing(node: Any) -> Any:
     primitive, parents = node.derivative.primitive, node.parents
     if primitive is matmul:
         x, y, _ = node.saved
         return math.prod(node.shape) * (y.shape[-2] if x is None else x.shape[-1]) >= _PRODUCTS
     if primitive is None or not (primitive.pointwise or primitive.name in _COMPOSED):
         return False
-    size = math.prod(parents[0].shape if primitive.multiple or primitive in SHRINKING else node.shape)
+    size = math.prod(parents[0].shape if primitive.multiple or primitive in REDUCING else node.shape)
     if primitive.name in _ONE_PASS and size < _ONE_PASS_ELEMENTS:
         return size >= 2 * FUSED and any(parent and parent.shape != node.shape for parent in parents)
     return size >= FUSED
@@ -52,7 +52,7 @@ def fused_shares(run: BackwardPass, node: Any, g: Any, pending: dict[Node, Any])
 
     An operand with an array `pending` gets None, since its share is added there in the same pass.
     """
-    if not _pays(node):
+    if not _is_worth_fusing(node):
         return None
     g, parents, pulls = dense(node.device.namespace, g, node), node.parents, dict(node.derivative.edges)
     shares: list[Any] = [None] * len(parents)

@@ -1,7 +1,8 @@
 """Tape that is made only if a backward pass comes to it.
 
-A gradient must be differentiable in whatever else needs a gradient, such as the parameters of a Module. Few ever
-are differentiated, and a pass that goes on the tape costs several plain ones. So the plain one gives the values.
+The result of `grad` must itself be differentiable by whatever else needs a gradient, such as a Module's parameters.
+That is seldom asked for, and a backward pass that goes on the tape costs several plain ones. So a plain pass gives the
+values, and the taped pass runs later, on demand.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tensorlite.core.tape import DEAD_END, IDENTITY, LazyParents, Node, new_node, next_rank
+from tensorlite.core.tape import DEAD_END, IDENTITY, LazyParents, Node, new_node, next_rank, reachable
 
 
 class Deferred:
@@ -28,12 +29,7 @@ class Deferred:
         if self._made is None:
             first = next_rank()
             made = self._make()
-            fresh, stack = set(), list(made)
-            while stack:
-                node = stack.pop()
-                if node is not None and node.rank < first and node not in fresh:
-                    fresh.add(node)
-                    stack += node.parents
+            fresh = [node for node in reachable(made, first) if node.rank < first]
             # They must rank as older than their stand-ins, and newer than all that they were computed from.
             for count, node in enumerate(sorted(fresh, key=lambda node: -node.rank), 1):
                 node.rank = self._rank - count / (len(fresh) + 1)

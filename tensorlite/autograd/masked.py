@@ -61,10 +61,10 @@ class _Frontier(dict[Node, tuple[Any, Any]]):
 
 @np.errstate(all="ignore")
 def sweep(run: BackwardPass, starts: Sequence[Start]) -> tuple[dict[Node, Any], dict[Node, Any]]:
-    """Return the cotangents that the pass is for, and their masks. It goes on from the pass's landmark, if any."""
+    """Return the cotangents that the pass is for, and their masks. It goes on from the pass's resume point, if any."""
     found, masks = {}, {}
     if run.resume_point is not None:
-        starts, found = _masked_at_landmark(run, starts, *run.resume_point[:2]), run.resume_point.found
+        starts, found = _starts_at_resume_point(run, starts, *run.resume_point[:2]), run.resume_point.found
     frontier = _Frontier(run, starts)
     while frontier:
         node = heappop(frontier.heap)[1]
@@ -84,7 +84,9 @@ def sweep(run: BackwardPass, starts: Sequence[Start]) -> tuple[dict[Node, Any], 
     return found, masks
 
 
-def _masked_at_landmark(run: BackwardPass, starts: Sequence[Start], rank: int, waiting: dict[Node, Any]) -> list[Start]:
+def _starts_at_resume_point(
+    run: BackwardPass, starts: Sequence[Start], rank: int, waiting: dict[Node, Any]
+) -> list[Start]:
     """Send masks alone through the nodes that the plain sweep has stripped, to meet the cotangents that it kept."""
     frontier = _Frontier(run, [(node, None, live) for node, _, live in starts])
     while frontier.heap[0][0] < rank:
@@ -133,28 +135,31 @@ def _shares(run: BackwardPass, xp: Any, g: Any, live: Any, node: Any) -> Iterato
         parts = live.values() if type(live) is PerResult else [dense(xp, live, node)]
         kept = [xp.not_equal(part, 0) for part in parts]
         if primitive is matmul:
-            g = dense(xp, g, node)
-            for at in by_rule(None):
-                # A row of the left operand reaches one row of the product, and a column of the right one column.
-                lines = xp.sum(kept[0], axes=(kept[0].ndim - 1 - at,), keepdims=True)
-                if g is None or (run.listener is None and _is_finite(saved[1 - at], node.device)):
-                    share = by_rule(g, saved, at)[at]
-                else:
-                    share = _product_share(xp, g, kept[0], at, saved, by_rule)
-                yield at, share, _as_mask(xp, lines, node.parents[at])
+            yield from _matmul_shares(run, xp, dense(xp, g, node), kept[0], node, saved, by_rule)
             return
         if type(support) is list and g is not None:
             saved = [
-                x if rule is None or not hasattr(x, "shape") else xp.where(_reach(xp, kept, rule, x, node), x, 0)
+                x if rule is None or not hasattr(x, "shape") else xp.where(_reaches(xp, kept, rule, x, node), x, 0)
                 for x, rule in zip(saved, [*support, None], strict=True)
             ]
         for at, share in by_rule(g, saved).items():
             parent = node.parents[at]
-            counts = _reach(xp, kept, support[at] if type(support) is list else support, parent, node)
+            counts = _reaches(xp, kept, support[at] if type(support) is list else support, parent, node)
             yield at, None if g is None else xp.where(counts, dense(xp, share, parent), 0), _as_mask(xp, counts, parent)
 
 
-def _reach(xp: Any, kept: Sequence[Any], support: Any, operand: Any, node: Node) -> Any:
+def _matmul_shares(run: BackwardPass, xp: Any, g: Any, kept: Any, node: Node, saved: Any, by_rule: Any) -> Any:
+    for at in by_rule(None):
+        # A row of the left operand reaches one row of the product, and a column of the right one column.
+        lines = xp.sum(kept, axes=(kept.ndim - 1 - at,), keepdims=True)
+        if g is None or (run.listener is None and _is_finite(saved[1 - at], node.device)):
+            share = by_rule(g, saved, at)[at]
+        else:
+            share = _product_share(xp, g, kept, at, saved, by_rule)
+        yield at, share, _as_mask(xp, lines, node.parents[at])
+
+
+def _reaches(xp: Any, kept: Sequence[Any], support: Any, operand: Any, node: Node) -> Any:
     """Return where an operand can have any effect on the elements of the results that are kept."""
     parts = [
         support(xp, part, operand.shape, **node.params)
@@ -178,7 +183,7 @@ def _is_finite(array: Any, device: Any) -> bool:
 
 
 def _product_share(xp: Any, g: Any, counts: Any, position: int, saved: Any, by_rule: Any) -> Any:
-    """Multiply by the other operand's finite elements, and spoil what the rest reach from elements that count."""
+    """Multiply by the other operand's finite elements. Its others give NaN, but only through kept elements of `g`."""
 
     def product(g: Any, other: Any) -> Any:
         return by_rule(g, [other if at == 1 - position else each for at, each in enumerate(saved)], position)[position]

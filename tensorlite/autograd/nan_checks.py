@@ -1,4 +1,4 @@
-"""Looking for a NaN in gradients, in a way that a program being recorded can repeat."""
+"""Checking gradients for NaN, which decides whether backward has to be run again with masks."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.freeing import has_nan
+from tensorlite.autograd.batching import Batch
 from tensorlite.core.modes import current
 from tensorlite.core.value import PRIMITIVES, Value
+from tensorlite.primitives import reductions
 from tensorlite.primitives.pointwise import bounded, cast, isnan
 
 
 def can_check_values() -> bool:
-    """Say whether `any_nan` may decide what happens next."""
+    """Say whether code may branch on `any_nan`: eagerly and under `jit` it may, but not in a static graph."""
     recorder = current().recorder
     return recorder is None or bool(recorder.can_branch)
 
@@ -39,3 +40,15 @@ def any_nan(gradients: Iterable[Value]) -> bool:
             return True
         bounded(cast(isnan(total), dtype=np.dtype(np.int32)), low=0, high=0, what=None)
     return False
+
+
+def has_nan(array: Any, device: Any) -> bool:
+    """Look for a NaN. Complex infinities that cancel may pass for one."""
+    array = array.data if type(array) in (Value, Batch) else array
+    if not array.size:
+        return False
+    fold = reductions.sum if array.dtype.kind == "c" else reductions.max  # A maximum is several times quicker.
+    params = {"axes": (*range(array.ndim),), "keepdims": False}
+    total = device.shortcut(fold, (array,), params) if array.size >= 1 << 16 else None
+    number = device.to_host(device.kernels[fold](array, **params) if total is None else total)
+    return bool(number != number)

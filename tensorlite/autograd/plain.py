@@ -10,9 +10,9 @@ import numpy as np
 
 from tensorlite.autograd.accumulation import add, dense, fit
 from tensorlite.autograd.freeing import LARGE, free_before
-from tensorlite.autograd.fused_rules import FUSED, SHRINKING, fused_shares
+from tensorlite.autograd.fused_rules import FUSED, REDUCING, fused_shares
 from tensorlite.autograd.nan_checks import any_nan
-from tensorlite.autograd.state import SPARING, BackwardPass, conjugated, edges_of
+from tensorlite.autograd.state import SPARSE_OR_OWNED, BackwardPass, conjugated, edges_of
 from tensorlite.core.cotangents import PendingSum
 from tensorlite.core.effects import Effect
 from tensorlite.core.tape import Hooks, Node
@@ -20,9 +20,9 @@ from tensorlite.core.tape import Hooks, Node
 
 @np.errstate(all="ignore")
 def sweep(run: BackwardPass, starts: Sequence[tuple[Node, Any, Any]], frees: bool) -> dict[Node, Any] | None:
-    """Return the cotangents that the pass is for, or None if it takes masks to go on.
+    """Return the cotangents that the pass is for, or None if the masked sweep has to take over.
 
-    That is so once it has seen a NaN, or if a hook or another rank could be shown one that masks would remove.
+    That is so once a NaN has turned up, or if a hook or another rank could be shown one that masks would remove.
     """
     within, targets, on_values, visit = run.within, run.targets, run.on_values, run.visited.append
     pending: dict[Node, Any] = {}
@@ -35,7 +35,7 @@ def sweep(run: BackwardPass, starts: Sequence[tuple[Node, Any, Any]], frees: boo
     following: Any = None  # The node made just before this one needs no turn in the heap.
     carried = None
     edges: Any
-    adjacent = 1 if run.on_gradient is None else None  # Whoever hears may have ranked leaves between the two.
+    adjacent = 1 if run.on_gradient is None else None  # The callback's owner may have ranked leaves between the two.
     while following is not None or heap:
         if following is None:
             node = heappop(heap)[1]
@@ -67,10 +67,10 @@ def sweep(run: BackwardPass, starts: Sequence[tuple[Node, Any, Any]], frees: boo
         if not everywhere and within.isdisjoint(parents):
             continue  # A target whose own history is not asked for, and so must not be used up.
         saved = run.saved_values(node) if on_values else node.saved
-        may_fuse = ordinary and (size >= FUSED or not size or derivative.primitive in SHRINKING)
+        may_fuse = ordinary and (size >= FUSED or not size or derivative.primitive in REDUCING)
         if may_fuse and (shares := fused_shares(run, node, g, pending)):
             g, owned, edges = shares, False, edges_of(shares)
-        elif derivative.is_plain and type(g) not in SPARING:
+        elif derivative.is_plain and type(g) not in SPARSE_OR_OWNED:
             owned, edges = False, derivative.edges
         else:
             if run.selected and type(derivative.primitive) is Effect and not derivative.primitive.multiple:

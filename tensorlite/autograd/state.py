@@ -1,4 +1,4 @@
-"""What both sweeps do at a node, apart from the commonest case."""
+"""The state of one backward pass, with the steps at a node that the plain and the masked sweep share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.primitives.pointwise import conjugate
 from tensorlite.primitives.shapes import WRITABLE_VIEWS
 
-SPARING = frozenset({Patch, Owned})
+SPARSE_OR_OWNED = frozenset({Patch, Owned})
 USED_UP = (
     "backward reached a part of the graph that an earlier backward has used up; add the losses and call backward "
     "once, pass retain_graph=True to the first call, or detach() what is carried over from the earlier step"
@@ -27,7 +27,7 @@ GradientCallback = Callable[[Node, Value, bool], None]
 
 
 def conjugated(value: Value) -> Value:
-    """Convert between a gradient, which points uphill, and the cotangent that rules work with."""
+    """Convert between a gradient and the cotangent that rules work with, which for complex numbers is its conjugate."""
     return conjugate(value) if value.data.dtype.kind == "c" else value
 
 
@@ -47,23 +47,27 @@ class BackwardPass:
     on_gradient: GradientCallback | None = None
     resume_point: ResumePoint | None = None
     stripped = counted = 0
-    """How many of the visited nodes lie before the landmark, and how many have been added to `held`."""
-    held = price = 0
-    """The elements that another landmark would free, and those that it would have to check, as last counted."""
+    """How many of the visited nodes lie before the resume point, and how many have been added to `freeable`."""
+    freeable = check_cost = 0
+    """The elements that another resume point would free, and those that it would have to check, as last counted."""
 
-    def __init__(self, within: Any, targets: Collection[Node], on_values: bool, relink: bool, listener: Any) -> None:
+    def __init__(
+        self, within: Any, targets: Collection[Node], on_values: bool, create_graph: bool, listener: Any
+    ) -> None:
         self.within = within
+        """The nodes that the pass may go through, or None for all."""
         self.targets = targets
         self.on_values = on_values
-        self.relink = relink
+        """Whether rules run on Values, so that the tape, a recorder or a profiler sees them, or on raw arrays."""
+        self.create_graph = create_graph
         self.listener = listener
-        """The recorder or the profile, if any, that hears whose derivative each operation is a part of."""
+        """The recorder or the profiler, if any, that is told whose derivative each operation is a part of."""
         self.visited: list[Any] = []
         """The nodes to use up at the end."""
         self.selected = False
         """Whether the pass has come through anything that may leave elements out."""
         self.hooked: dict[Node, Any] = {}
-        self.acted: dict[Node, Any] = {}
+        self.effect_results: dict[Node, Any] = {}
         """What the rules of Effects have returned, since they must run once even if the pass is run twice."""
 
     def namespace(self, node: Node) -> Any:
@@ -100,29 +104,28 @@ class BackwardPass:
         """Put the saved arrays back into the recording and onto the tape. A node holds no Values, to avoid cycles."""
         if self.listener:
             self.listener.note_derivative(node)
-        if (
-            node.device is not default_device()
-        ):  # For what a rule makes of numbers alone. The end of the pass undoes it.
+        # A rule may make an array of numbers alone, which must be on this device. The end of the pass undoes this.
+        if node.device is not default_device():
             using(device=node.device).__enter__()
-        values, relink = [], self.relink
+        values, create_graph = [], self.create_graph
         for position, data in enumerate(node.saved or ()):
             var: Any = node.vars[position] if node.vars else None
             if data is None or type(data) in NUMBERS:
                 values.append(data)
             elif position < len(node.parents):
-                values.append(Value(data, node.device, node.parents[position] if relink else None, var))
+                values.append(Value(data, node.device, node.parents[position] if create_graph else None, var))
             elif type(data) is tuple:
-                nodes = [result_node(node, at, part) if relink else None for at, part in enumerate(data)]
+                nodes = [result_node(node, at, part) if create_graph else None for at, part in enumerate(data)]
                 values.append([Value(part, node.device, nodes[at], var and var[at]) for at, part in enumerate(data)])
             else:
-                values.append(Value(data, node.device, node if relink else None, var))
+                values.append(Value(data, node.device, node if create_graph else None, var))
         return values
 
     def wanted(self, node: Node) -> tuple[bool, ...]:
         return tuple([parent is not None and (self.within is None or parent in self.within) for parent in node.parents])
 
     def prepare(self, xp: Any, g: Any, node: Node, saved: Any) -> tuple[Any, bool, Any]:
-        """Return a cotangent as its node's rules take it, whether nothing else can see it, and one rule an operand."""
+        """Return a cotangent as its node's rules take it, whether they may change it in place, and their edges."""
         derivative: Any = node.derivative
         if type(g) is Patch and derivative.primitive in WRITABLE_VIEWS:
             return Patch(g.values, ((derivative.primitive, node.params), *g.path), g.indices), False, IDENTITY.edges
@@ -133,15 +136,16 @@ class BackwardPass:
         if derivative.is_plain or not derivative.edges:
             return g, owned, derivative.edges
         wanted = self.wanted(node)
-        shares = self.acted.get(node)
+        shares = self.effect_results.get(node)
         if shares is None:
             shares = derivative.edges[0][1](xp, listed(g, node), saved, node, wanted, None) if any(wanted) else ()
             if type(derivative.primitive) is Effect:
-                self.acted[node] = shares
+                self.effect_results[node] = shares
         return shares, False, edges_of([share if flag else None for share, flag in zip(shares, wanted, strict=False)])
 
 
 def listed(g: Any, node: Node) -> Any:
+    """Return the cotangents of several results as a list, with None for those that have none."""
     return [g.get(result) for result in range(node.shape[0])] if type(g) is PerResult else g
 
 

@@ -1,4 +1,4 @@
-"""The one door through which every operation passes: the kernel, then the tape and the recorder."""
+"""`apply`, the dispatcher: it runs a primitive's kernel, and tells the tape and the recorder."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def apply(primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
         raise
 
     if tracked and mode.taping and primitive.derivatives is not None:
-        _tape(primitive, operands, arrays, params, result, recorder is not None)
+        _add_node(primitive, operands, arrays, params, result, recorder is not None)
     return result
 
 
@@ -79,10 +79,10 @@ def wrap(primitive: Primitive, operands: Sequence[Any], data: Any, params: dict[
 
 def attach(primitive: Primitive, operands: Sequence[Value], params: dict[str, Any], result: Any) -> None:
     """Put a fresh result on the tape as if `primitive` had just computed it."""
-    _tape(primitive, operands, [operand.data for operand in operands], params, result, False)
+    _add_node(primitive, operands, [operand.data for operand in operands], params, result, False)
 
 
-def _tape(
+def _add_node(
     primitive: Any, operands: Sequence[Any], arrays: list[Any], params: dict[str, Any], result: Any, recording: bool
 ) -> None:
     """Give a fresh result its node."""

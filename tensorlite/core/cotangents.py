@@ -1,6 +1,6 @@
-"""The forms of cotangent that are not plain arrays. None has a shape, and only the last has a size above 0.
+"""The forms of cotangent that are not plain arrays. Backward knows them by their `shape`, which is None.
 
-The first two keep a loop of small reads and writes linear in backward.
+`Patch` and `Owned` keep the backward pass of a loop of small reads and writes linear in its length.
 """
 
 from __future__ import annotations
@@ -47,3 +47,14 @@ class PerResult(dict[int, Any]):
     @property
     def size(self) -> int:
         return sum(part.size for part in self.values())
+
+
+def parts_of(thing: Any) -> list[Any]:
+    """Return the arrays, numbers and Nones in a cotangent of any form, or in nested tuples and lists."""
+    if type(thing) is Patch:
+        return [thing.values]
+    if type(thing) is Owned:
+        return [thing.array]
+    if isinstance(thing, tuple | list | PerResult):
+        return [part for each in (thing.values() if type(thing) is PerResult else thing) for part in parts_of(each)]
+    return [thing]

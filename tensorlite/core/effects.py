@@ -1,4 +1,4 @@
-"""Primitives that act on the world, and how each acts just once although the code around it may be run again."""
+"""Primitives with side effects. Each takes place once, even if the code around it has to be run again."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.program import Program
 
 
-class _Deed(NamedTuple):
+class _Performed(NamedTuple):
     effect: Effect
     call: str
     result: Any
 
 
-_OWED: ContextVar[tuple[_Deed, ...]] = ContextVar("tensorlite.owed", default=())
-"""What an abandoned attempt has done already, and the next run of the same code has yet to come to."""
-_KEPT: ContextVar[list[_Deed] | None] = ContextVar("tensorlite.kept", default=None)
+_TO_REPLAY: ContextVar[tuple[_Performed, ...]] = ContextVar("tensorlite.to_replay", default=())
+"""The effects of an abandoned `Attempt` that the next run of its code has not reached yet."""
+_LOG: ContextVar[list[_Performed] | None] = ContextVar("tensorlite.effect_log", default=None)
+"""The effects of the present `Attempt`."""
 
 REMOTE_LEAF: dict[str, Any] = {}
 """The params of a leaf that stands for leaves outside this process. Every backward pass goes on to it."""
@@ -39,38 +40,40 @@ class Effect(Primitive):
         super().__init__(name, operands, kernel=lambda library: self._perform, batch=reason, fallible=True, **rules)
 
     def _perform(self, *arrays: Any, **params: Any) -> Any:
-        owed, kept = _OWED.get(), _KEPT.get()
-        if not owed and kept is None:
+        to_replay, log = _TO_REPLAY.get(), _LOG.get()
+        if not to_replay and log is None:
             return self._act(*arrays, **params)
         call = f"{self}({', '.join([*map(describe, arrays), repr(params)])})"
-        if deed := next((deed for deed in owed if deed.effect is self), None):
-            _OWED.set(tuple([other for other in owed if other is not deed]))
-            if deed.call != call:
-                raise RuntimeError(f"rounding made a branch go two ways: {deed.call} has run, and now {call} is due")
+        if performed := next((performed for performed in to_replay if performed.effect is self), None):
+            _TO_REPLAY.set(tuple([other for other in to_replay if other is not performed]))
+            if performed.call != call:
+                raise RuntimeError(
+                    f"rounding made a branch go two ways: {performed.call} has run, and now {call} is due"
+                )
         else:
-            deed = _Deed(self, call, self._act(*arrays, **params))
+            performed = _Performed(self, call, self._act(*arrays, **params))
         recorder = current().recorder
-        if kept is not None and not (recorder and recorder.rejection):  # Such a recording is final, and may be long.
-            kept.append(deed)
-        return deed.result
+        if log is not None and not (recorder and recorder.rejection):  # Such a recording is final, and may be long.
+            log.append(performed)
+        return performed.result
 
 
 class Attempt:
-    """A block whose code may have to run again. If it is abandoned, that run gets its effects' results for nothing."""
+    """A block whose code may have to run again. If it is abandoned, the next run reuses its effects' results."""
 
     def __enter__(self) -> Attempt:
-        self._deeds: list[_Deed] = []
-        self._token = _KEPT.set(self._deeds)
+        self._performed: list[_Performed] = []
+        self._token = _LOG.set(self._performed)
         return self
 
     def abandon(self) -> None:
-        _OWED.set((*self._deeds, *_OWED.get()))
-        self._deeds.clear()
+        _TO_REPLAY.set((*self._performed, *_TO_REPLAY.get()))
+        self._performed.clear()
 
     def __exit__(self, *error: object) -> None:
-        _KEPT.reset(self._token)
-        if (outer := _KEPT.get()) is not None:
-            outer += self._deeds
+        _LOG.reset(self._token)
+        if (outer := _LOG.get()) is not None:
+            outer += self._performed
 
 
 def has_effects(program: Program) -> bool:

@@ -25,7 +25,7 @@ def _method(function: Any, follows: bool = False) -> Any:
 
 
 class Float:
-    """It acts as its number does, and tells its `book` of every use.
+    """Acts as its number does, and reports every use to its `book`, the tracer's record of float arguments.
 
     It is no subclass of float, whose value native code could read unseen.
     """

@@ -10,7 +10,7 @@ import numpy as np
 
 
 class MemoryTracker:
-    """Weak references tell it when an array goes, so it changes no reference count."""
+    """Present and peak bytes. It holds only weak references, so that writes still happen in place."""
 
     def __init__(self) -> None:
         self.bytes = self.peak = 0

@@ -17,7 +17,7 @@ Rule = Callable[..., Any]
 
 
 class Support(Enum):
-    """How a primitive whose rule does no arithmetic on slopes treats the elements that are left out."""
+    """Marks a primitive whose derivative rule can also pass on the mask of left-out elements. See `masked.py`."""
 
     MOVES = auto()
     """Its rule only moves cotangents and adds them up."""
@@ -30,7 +30,7 @@ class Primitive:
 
     Args:
         name: The key of its kernels, and its name in the `xp` namespace of rules.
-        operands: Their names, apart by spaces. A last name with a star takes all the rest.
+        operands: Their names, separated by spaces. A last name with a star takes all the rest.
         infer: `infer(*operands, **params)` returns the result's `Spec`, and raises what NumPy would.
         vjp: A rule for each operand's cotangent (None for integer operands), one rule for all operands,
             or a sentence that says why there is none. `Derivatives` describes what rules take.
@@ -43,11 +43,11 @@ class Primitive:
         view: For a result that aliases the first operand, `view(layout, **params)` returns its layout.
         pointwise: Each element of the result depends on the operands' elements at that position alone, and each
             rule returns the result's shape and dtype.
-        support: Which of an operand's elements reach those of the result that a selection has kept. It is a
-            `Support`, or `support(xp, kept, shape, **params)`, which broadcasts to the operand's `shape`. By
-            default all do, as long as any is kept. A list has one for each operand, and then the elements that
-            reach nothing are also hidden from the rules, where they could spoil the other operands' gradients.
-        outline: For a selection, `outline(xp, *saved)` returns something smaller that its rules treat alike.
+        support: For the masked backward sweep, which elements of an operand affect the `kept` elements of the
+            result, those that no selection has left out. It is a `Support`, or `support(xp, kept, shape, **params)`,
+            whose result broadcasts to the operand's `shape`. By default all do, as long as any is kept. With a list,
+            which has an entry for each operand, the other elements are also set to 0 before the rules read them.
+        shrink_saved: For a selection, `shrink_saved(xp, *saved)` returns smaller arrays that serve its rules as well.
         multiple: The result is a tuple.
         discrete: The result may have a dtype that carries no gradient, even when an operand has one.
         fallible: It can raise for some values, so it runs even where its result is unused. A function of the
@@ -67,7 +67,7 @@ class Primitive:
         view: Callable[..., Layout | None] | None = None,
         pointwise: bool = False,
         support: Support | Rule | list[Any] | None = None,
-        outline: Rule | None = None,
+        shrink_saved: Rule | None = None,
         multiple: bool = False,
         discrete: bool = False,
         fallible: bool | Callable[..., bool] = False,
@@ -84,7 +84,7 @@ class Primitive:
         self.view = view
         self.pointwise = pointwise
         self.support = support
-        self.outline = outline
+        self.shrink_saved = shrink_saved
         self.selects = support is Support.SELECTS
         self.multiple = multiple
         self.discrete = discrete

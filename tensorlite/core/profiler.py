@@ -1,6 +1,6 @@
-"""Noting each kernel as it runs, which is what a profile is made from.
+"""The profiler, which collects an event for each kernel that runs. `tl.profile` reports on them.
 
-While anything watches, every device's table of kernels is swapped for one that reports. So nothing is paid otherwise.
+While one runs, every device's table of kernels is swapped for one that reports. So it costs nothing otherwise.
 """
 
 from __future__ import annotations
@@ -32,15 +32,15 @@ CONTAINERS = frozenset({"call", "scan", "transfer"})
 _PROFILER: ContextVar[Profiler | None] = ContextVar("tensorlite.watcher", default=None)
 active_profiler = _PROFILER.get
 
-_everywhere: list[Profiler] = []
-_swapping = threading.Lock()
+_running_profilers: list[Profiler] = []
+_swap_lock = threading.Lock()
 
 
 class Event:
     """One run of a kernel."""
 
     start = seconds = 0.0
-    """The first is counted from when the profile began."""
+    """`start` is counted from when the profile began."""
     bytes = 0
     """The new memory that its results take."""
     cost: Any = None
@@ -65,31 +65,31 @@ class Profiler(Origins):
         self.events: list[Event] = []
         self.memory = MemoryTracker()
         self.running: Event | None = None
-        """Whatever a kernel calls is a part of its event."""
+        """The event of the kernel that is running. The kernels that it calls get none of their own."""
         self._began = perf_counter()
         self._ranks: list[int] = []
         self._scopes: list[tuple[str, ...]] = [()]
-        """The scope changed to each of these, after the first, when the tape had come to the rank beside it."""
+        """Each scope in turn, with in `_ranks` the tape's position where it began. These give a node its scope."""
 
     def __enter__(self) -> Self:
         if active_profiler() is not None:
             raise RuntimeError("a profile is already running; use one profile, and tl.name_scope to tell parts apart")
         self._token = _PROFILER.set(self)
         using(scope=current().scope or ()).__enter__()
-        with _swapping:
-            _everywhere.append(self)
+        with _swap_lock:
+            _running_profilers.append(self)
             _swap_tables()
         return self
 
     def __exit__(self, *error: object) -> None:
-        with _swapping:
-            _everywhere.remove(self)
+        with _swap_lock:
+            _running_profilers.remove(self)
             _swap_tables()
         using().__exit__()
         _PROFILER.reset(self._token)
 
     def note_derivative(self, node: Node) -> None:
-        """Hear that what follows is the derivative of a node."""
+        """Attribute the operations that follow to the derivative of a node."""
         self.differentiating(Origin(self._scopes[bisect_right(self._ranks, -node.rank)]), current().scope or ())
 
     def measure(self, name: str, device: Device, operands: Sequence[Any], run: Callable[[], Any], account: Any) -> Any:
@@ -143,7 +143,7 @@ def unprofiled() -> Iterator[None]:
 
 def _reporting(device: Device, primitive: Primitive, kernel: Kernel, /, *operands: Any, **params: Any) -> Any:
     profiler = active_profiler()
-    if profiler is None or profiler not in _everywhere:  # A task can outlive the block that it was started in.
+    if profiler is None or profiler not in _running_profilers:  # A task can outlive the block that it was started in.
         return kernel(*operands, **params)
 
     def account(event: Event, result: Any) -> None:
@@ -155,7 +155,7 @@ def _reporting(device: Device, primitive: Primitive, kernel: Kernel, /, *operand
 
 
 class _Reporting:
-    """Stands in for a device's kernels."""
+    """A device's table of kernels, each wrapped so that it reports."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -174,15 +174,15 @@ class _Reporting:
 
 def register_device(device: Device) -> None:
     """Add a new device, which may have been made during a profile."""
-    with _swapping:
+    with _swap_lock:
         DEVICES.append(device)
-        if _everywhere:
+        if _running_profilers:
             _swap_tables()
 
 
 def _swap_tables() -> None:
     for device in DEVICES:
         table: Any = device.kernels
-        if isinstance(table, _Reporting) != bool(_everywhere):
-            table = _Reporting(device) if _everywhere else table.plain
+        if isinstance(table, _Reporting) != bool(_running_profilers):
+            table = _Reporting(device) if _running_profilers else table.plain
             device.kernels = table

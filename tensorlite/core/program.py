@@ -27,13 +27,13 @@ NOWHERE = Origin()
 
 
 class Origins:
-    """Keeps track of the earlier operation, if any, that the present ones stand for."""
+    """The base of recorders and profilers: tracks which operation is being replayed or differentiated now."""
 
     replayed: Origin | None = None
 
     @contextmanager
     def replaying(self, origin: Origin) -> Iterator[None]:
-        """Return a block whose operations stand for one that has this origin."""
+        """Return a block whose operations are attributed to `origin`."""
         before = self.replayed
         if before:
             origin = origin._replace(scope=before.scope + origin.scope, backward=before.backward or origin.backward)
@@ -44,7 +44,7 @@ class Origins:
             self.replayed = before
 
     def differentiating(self, origin: Origin, opened: tuple[str, ...]) -> None:
-        """Go on to the derivative of an operation. The scopes `opened` are open again now."""
+        """Attribute what follows to the derivative of `origin`. The scopes `opened` are open now, and not repeated."""
         scope = origin.scope[len(opened) :] if origin.scope[: len(opened)] == opened else origin.scope
         self.replayed = origin._replace(scope=scope, backward=True)
 

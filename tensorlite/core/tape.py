@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from inspect import CO_VARARGS
 from typing import TYPE_CHECKING, Any
@@ -48,6 +48,7 @@ class LazyParents:
     """Stands for parents that are made when they are first asked for. Until then a gradient counts as flowing."""
 
     def known(self) -> Sequence[Node] | None:
+        """Return the parents, or None if they have not been made yet."""
         raise NotImplementedError
 
 
@@ -86,6 +87,19 @@ def can_flow(*nodes: Node | None, effort: float = 64) -> bool:
     return False
 
 
+def reachable(nodes: Iterable[Node | None], rank: float) -> set[Node]:
+    """Return `nodes` and their ancestors, going only through nodes that are newer than `rank`."""
+    reached = {node for node in nodes if node is not None}
+    stack = list(reached)
+    while stack:
+        node = stack.pop()
+        for parent in (node.rank < rank and node.parents) or ():
+            if parent is not None and parent not in reached:
+                reached.add(parent)
+                stack.append(parent)
+    return reached
+
+
 def unchanged(xp: Any, g: Any) -> Any:
     """The rule for an operand with a slope of 1."""
     return g
@@ -107,10 +121,11 @@ class Derivative:
         self.keeps = keeps
         """Whether to save each operand, and then the result."""
         self.is_plain = bool(edges) and edges[0][0] != ALL_OPERANDS
+        """Whether each operand has a rule of its own."""
         self.is_pointwise = primitive is not None and primitive.pointwise
         self.selects = primitive is not None and primitive.selects
         self.reusable = primitive is None or primitive.view is not None
-        """Backward leaves such a node whole, so that a view of a parameter can serve many steps."""
+        """Backward does not use up such a node, so that a view of a parameter can serve many steps."""
 
 
 class Derivatives:
@@ -124,7 +139,8 @@ class Derivatives:
     - `position`, that operand's position;
     - `owned`, true if nothing else can see `g`. Rules run from the last operand to the first.
 
-    A single rule for all operands takes `wanted`, a flag for each, and returns a list of cotangents.
+    A single rule for all operands takes `wanted`, a flag for each, and returns a list of cotangents. That of a
+    selection with several results may also take `live`, their masks: see `Support`.
     """
 
     def __init__(self, primitive: Primitive) -> None:
@@ -133,7 +149,7 @@ class Derivatives:
         """What `find` has returned for up to four operands. Longer lists are seldom seen twice."""
 
     def find(self, wanted: int) -> Derivative:
-        """Return the Derivative for a bit mask, lowest operand first, in which a further bit marks the end."""
+        """Return the Derivative for a bit mask: bit `i` for operand `i`, and then a 1 that marks their number."""
         if wanted < len(self.known) and self.known[wanted]:
             return self.known[wanted]
         vjp: Any = self.primitive.vjp
@@ -145,7 +161,7 @@ class Derivatives:
             rules = [(at, vjp[min(at, len(vjp) - 1)]) for at in reversed(range(count)) if flags[at] == "1"]
         reads = [self._reads(rule, count) for _, rule in rules]
         kept = {position for positions in reads for position in positions}
-        edges = [(at, _puller(rule, tuple(positions))) for (at, rule), positions in zip(rules, reads, strict=True)]
+        edges = [(at, _rule_caller(rule, tuple(positions))) for (at, rule), positions in zip(rules, reads, strict=True)]
         derivative = Derivative(self.primitive, edges, tuple([position in kept for position in range(count + 1)]))
         if wanted < len(self.known):
             self.known[wanted] = derivative
@@ -164,7 +180,7 @@ _PROVIDED |= {"wanted": "position", "live": "owned"}  # What a rule for all oper
 
 
 @lru_cache(maxsize=1024)
-def _puller(rule: Callable[..., Any], positions: tuple[int, ...]) -> Any:
+def _rule_caller(rule: Callable[..., Any], positions: tuple[int, ...]) -> Any:
     """Write out the call of a rule, since unpacking arguments with stars costs half as much as a small kernel."""
     if rule is unchanged:
         return None
@@ -182,7 +198,7 @@ IDENTITY = Derivative(None, [(0, None)], ())
 """Passes a cotangent on as it is."""
 
 DEAD_END = Derivative(None, (), ())
-"""Marks what was a leaf only while a transform ran."""
+"""Marks a node that was a leaf only while a transform ran. No gradient counts as flowing to it."""
 
 RESULT = Derivative(None, (), ())
 """Marks the node of one result among several, whose parent is the node of the whole operation."""

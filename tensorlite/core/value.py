@@ -48,7 +48,7 @@ class Spec:
         return False
 
     def apart(self) -> Spec:
-        """Return the same array in memory of its own, if it has any."""
+        """Return a copy. Only a Batch has memory to copy."""
         return self
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -31,6 +31,7 @@ class Routine(Protocol):
 
 
 def present(*lists: Sequence[Any] | None) -> list[Any]:
+    """Join some lists, and drop every None."""
     return [item for each in lists for item in each or () if item is not None]
 
 

@@ -1,4 +1,4 @@
-"""The primitive that raises or warns about values, so that a recorded program does so too."""
+"""Errors and warnings that depend on values, as a primitive, so that compiled code gives them too."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def warn(message: str, kind: type[Warning] = RuntimeWarning) -> None:
     warnings.warn_explicit(message, kind, file, line, registry=_SHOWN.setdefault(file, {}))
 
 
-def _complain(faults: Any, kind: type[Exception], message: str, for_each: bool) -> Any:
+def _report(faults: Any, kind: type[Exception], message: str, for_each: bool) -> Any:
     if faults.any():
         if not issubclass(kind, Warning):
             raise kind(message)
@@ -34,7 +34,7 @@ report_faults: Primitive = Primitive(
     infer=lambda faults, **params: Spec(faults.shape, faults.dtype),
     vjp="its operand and its result are boolean",
     batch=lambda size, batched, faults, **params: report_faults(faults, **params),
-    kernel=lambda xp: _complain,
+    kernel=lambda xp: _report,
     fallible=True,
 )
 """Returns booleans as they are. If any is true, it first raises a `kind` of exception, or warns, once or `for_each`."""

@@ -34,7 +34,7 @@ def _resized(x: Spec, axis: int, length: int, dtype: Any) -> Spec:
     return Spec(tuple(shape), dtype)
 
 
-def _with_twins(xp: Any, spectrum: Any, factor: float, n: int, axis: int) -> Any:
+def _scale_paired(xp: Any, spectrum: Any, factor: float, n: int, axis: int) -> Any:
     """Multiply by `factor` those frequencies of half a spectrum that also stand for their negatives."""
     frequency = xp.reshape(xp.real(xp.iota(spectrum, size=n // 2 + 1)), shape=(n // 2 + 1, *(1,) * (-1 - axis)))
     return xp.where((frequency > 0) & (frequency < n / 2), factor * spectrum, spectrum)
@@ -42,11 +42,11 @@ def _with_twins(xp: Any, spectrum: Any, factor: float, n: int, axis: int) -> Any
 
 def _rfft_vjp(xp: Any, g: Any, *, like: Any, axis: int, norm: str) -> Any:
     n = like.shape[axis]
-    return xp.irfft(_with_twins(xp, xp.conjugate(g), 0.5, n, axis), n=n, axis=axis, norm=OPPOSITE[norm])
+    return xp.irfft(_scale_paired(xp, xp.conjugate(g), 0.5, n, axis), n=n, axis=axis, norm=OPPOSITE[norm])
 
 
 def _irfft_vjp(xp: Any, g: Any, *, n: int, axis: int, norm: str) -> Any:
-    return _with_twins(xp, xp.conjugate(xp.rfft(g, axis=axis, norm=OPPOSITE[norm])), 2, n, axis)
+    return _scale_paired(xp, xp.conjugate(xp.rfft(g, axis=axis, norm=OPPOSITE[norm])), 2, n, axis)
 
 
 fft = _transform(

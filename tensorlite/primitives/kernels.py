@@ -57,7 +57,7 @@ def array_kernels(xp: Any, to_host: Callable[[Any], Any]) -> dict[str, Kernel]:
         return product if product.dtype is x.dtype else product.astype(x.dtype, copy=False)
 
     kernels.update(
-        # On scalars an operator is ten times as quick as its ufunc. `convert.leading` sees that it gives an array.
+        # On scalars an operator is ten times as quick as its ufunc. `operands.leading` makes one operand an array.
         add=operator.add,
         subtract=operator.sub,
         multiply=operator.mul,

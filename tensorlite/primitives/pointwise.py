@@ -15,9 +15,10 @@ from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import broadcast_shapes, shape_of
 from tensorlite.core.tape import unchanged
 from tensorlite.core.value import PRIMITIVES, Spec
-from tensorlite.primitives.shapes import with_rank
+from tensorlite.primitives.shapes import all_with_rank
 
 Loop = Callable[..., tuple[DType, ...]]
+"""Chooses dtypes for some operands, as a ufunc of NumPy's chooses its inner loop."""
 
 LOOPS: dict[Primitive, Loop] = {}
 """For each pointwise primitive, the dtypes that its operands are cast to, and then the result's."""
@@ -38,9 +39,7 @@ def pointwise(
         return Spec(shape, loop(*specs, **params)[-1], kept_order(shape, specs))
 
     def batch(size: Any, batched: Sequence[bool], *values: Any, **params: Any) -> Any:
-        pairs = list(zip(values, batched, strict=True))
-        rank = max(len(shape_of(value)) - flag for value, flag in pairs)
-        return primitive(*(with_rank(value, flag, rank) for value, flag in pairs), **params)
+        return primitive(*all_with_rank(batched, values), **params)
 
     primitive = Primitive(name, operands, infer=infer, vjp=vjp, batch=batch, pointwise=True, **options)
     LOOPS[primitive] = loop
@@ -279,7 +278,7 @@ relu = pointwise(
     kernel=lambda xp: lambda x: xp.maximum(x, 0),
     decompose=lambda xp, x: xp.maximum(x, 0),
     support=Support.SELECTS,
-    outline=lambda xp, x, out: (None, _nonzero(xp, out)),
+    shrink_saved=lambda xp, x, out: (None, _nonzero(xp, out)),
 )
 
 # Changes of dtype. The engine casts a cotangent back, and takes the real part for a real operand.
@@ -315,5 +314,5 @@ left_shift, right_shift = ufunc(np.left_shift, DISCRETE), ufunc(np.right_shift, 
 bounded = pointwise("bounded", "x", lambda x, low, high, what: (x.dtype, x.dtype), DISCRETE, fallible=True)
 """Returns integers as they are, or raises an IndexError that calls them `what` unless `low <= x <= high`.
 
-With None for `what`, the check only asks whether a plain backward sweep was enough, and the call then starts again.
+With None for `what`, a failure is no error: it tells compiled code to start the call again in a slower way.
 """

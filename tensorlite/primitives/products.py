@@ -9,7 +9,7 @@ from typing import Any
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.core.value import Spec, Value, layout_of
-from tensorlite.primitives.shapes import with_rank
+from tensorlite.primitives.shapes import all_with_rank
 
 
 def _multiplied(x: Spec, y: Spec) -> Spec:
@@ -36,8 +36,7 @@ def _right_vjp(xp: Any, g: Any, x: Any, y: Any) -> Any:
 def _batch(size: Any, batched: Sequence[bool], x: Any, y: Any) -> Any:
     if batched[1] and not batched[0] and x.ndim == 2 == y.ndim - 1 and same(y.shape[-1], 1):
         return matmul(y.mT, x.mT).mT  # A matrix times many vectors is one product.
-    rank = max(x.ndim - batched[0], y.ndim - batched[1])
-    return matmul(with_rank(x, batched[0], rank), with_rank(y, batched[1], rank))
+    return matmul(*all_with_rank(batched, (x, y)))
 
 
 matmul = Primitive(

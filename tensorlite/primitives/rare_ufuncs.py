@@ -87,7 +87,7 @@ ufunc(np.lcm, DISCRETE)
 ufunc(np.bitwise_count, DISCRETE)
 
 
-def _part(name: str, function: np.ufunc, position: int, vjp: Any) -> Primitive:
+def _one_result(name: str, function: np.ufunc, position: int, vjp: Any) -> Primitive:
     """Define one of the two results of a ufunc of one operand."""
 
     def loop(x: Any) -> tuple[Any, ...]:
@@ -100,10 +100,10 @@ def _part(name: str, function: np.ufunc, position: int, vjp: Any) -> Primitive:
     return pointwise(name, "x", loop, vjp, kernel=kernel)
 
 
-fractional_part = _part("fractional_part", np.modf, 0, [unchanged])
-integral_part = _part("integral_part", np.modf, 1, [zero_slope])
-mantissa = _part("mantissa", np.frexp, 0, [lambda xp, g, x: xp.ldexp(g, -xp.binary_exponent(x))])
-binary_exponent = _part("binary_exponent", np.frexp, 1, DISCRETE)
+fractional_part = _one_result("fractional_part", np.modf, 0, [unchanged])
+integral_part = _one_result("integral_part", np.modf, 1, [zero_slope])
+mantissa = _one_result("mantissa", np.frexp, 0, [lambda xp, g, x: xp.ldexp(g, -xp.binary_exponent(x))])
+binary_exponent = _one_result("binary_exponent", np.frexp, 1, DISCRETE)
 
 
 def _sinc_vjp(xp: Any, g: Any, x: Any, out: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Linear recurrences along the last axis, for the rules of running operations."""
+"""Linear recurrences along the last axis, which the derivatives of cumulative operations solve."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 from tensorlite.primitives.shapes import subscript
 
 
-def cut(xp: Any, x: Any, *bounds: int | None) -> Any:
+def sliced(xp: Any, x: Any, *bounds: int | None) -> Any:
     return xp.subscript(x, index=(..., slice(*bounds)))
 
 
-def put(xp: Any, base: Any, values: Any, *bounds: int | None) -> Any:
+def with_slice(xp: Any, base: Any, values: Any, *bounds: int | None) -> Any:
     return xp.assign(base, values, path=((subscript, {"index": (..., slice(*bounds))}),))
 
 
@@ -25,14 +25,14 @@ def _recurrence(xp: Any, factors: Any, terms: Any, times: Any) -> Any:
     length = terms.shape[-1]
     if length < 2:
         return terms
-    links = cut(xp, factors, 1, None, 2)
-    paired_terms = times(links, cut(xp, terms, 0, -1, 2)) + cut(xp, terms, 1, None, 2)
-    odd = _recurrence(xp, links * cut(xp, factors, 0, -1, 2), paired_terms, times)
-    even = times(cut(xp, factors, 2, None, 2), cut(xp, odd, (length - 1) // 2)) + cut(xp, terms, 2, None, 2)
-    return put(xp, put(xp, terms, odd, 1, None, 2), even, 2, None, 2)
+    links = sliced(xp, factors, 1, None, 2)
+    paired_terms = times(links, sliced(xp, terms, 0, -1, 2)) + sliced(xp, terms, 1, None, 2)
+    odd = _recurrence(xp, links * sliced(xp, factors, 0, -1, 2), paired_terms, times)
+    even = times(sliced(xp, factors, 2, None, 2), sliced(xp, odd, (length - 1) // 2)) + sliced(xp, terms, 2, None, 2)
+    return with_slice(xp, with_slice(xp, terms, odd, 1, None, 2), even, 2, None, 2)
 
 
-def carried_back(xp: Any, factors: Any, g: Any, times: Any = operator.mul) -> Any:
+def reverse_recurrence(xp: Any, factors: Any, g: Any, times: Any = operator.mul) -> Any:
     """Solve `s[i] = g[i] + factors[i + 1] * s[i + 1]`. Nothing is divided, so a factor may be 0."""
-    backwards = put(xp, factors, cut(xp, factors, None, 0, -1), 1, None)
-    return cut(xp, _recurrence(xp, backwards, cut(xp, g, None, None, -1), times), None, None, -1)
+    backwards = with_slice(xp, factors, sliced(xp, factors, None, 0, -1), 1, None)
+    return sliced(xp, _recurrence(xp, backwards, sliced(xp, g, None, None, -1), times), None, None, -1)

@@ -12,7 +12,7 @@ from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.sizes import Shape, same
 from tensorlite.core.value import Spec
 from tensorlite.primitives.pointwise import DISCRETE
-from tensorlite.primitives.recurrences import carried_back
+from tensorlite.primitives.recurrences import reverse_recurrence
 from tensorlite.primitives.shapes import inverse, subscript
 
 Axes = tuple[int, ...]
@@ -105,7 +105,7 @@ def _prod_vjp(xp: Any, g: Any, x: Any, *, axes: Axes) -> Any:
 
 def _cumprod_vjp(xp: Any, g: Any, x: Any, out: Any, *, axis: int) -> Any:
     order = (*range(axis), *range(axis + 1, x.ndim), axis)
-    carried = carried_back(xp, xp.permute(x, axes=order), xp.permute(g, axes=order))
+    carried = reverse_recurrence(xp, xp.permute(x, axes=order), xp.permute(g, axes=order))
     return xp.permute(carried, axes=inverse(order)) * _shift(xp, out, axis, 1, 1)
 
 

@@ -16,7 +16,8 @@ from tensorlite.core.device import Kernel
 from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.value import Spec
 from tensorlite.primitives.pointwise import DISCRETE
-from tensorlite.primitives.shapes import reshape, with_batch
+from tensorlite.primitives.recurrences import sliced
+from tensorlite.primitives.shapes import all_with_batch, as_column, reshape
 
 _INTP = np.dtype(np.intp)
 _FEW_RANKS = 4
@@ -28,17 +29,13 @@ def whole_rows(xp: Any, kept: Any, shape: Any, **params: Any) -> Any:
     return xp.sum(kept, axes=(len(shape) - 1,), keepdims=True) if kept.ndim == len(shape) else as_column(xp, kept)
 
 
-def as_column(xp: Any, x: Any) -> Any:
-    return xp.subscript(x, index=(..., None))
-
-
 def on_rows(
     name: str, operands: str, infer: Any, vjp: Any, kernel: Callable[[Any], Kernel], **options: Any
 ) -> Primitive:
     """Define a primitive for which a batch is just one more leading axis."""
 
     def batch(size: Any, batched: Sequence[bool], *values: Any, **params: Any) -> Any:
-        return primitive(*(with_batch(x, flag, size) for x, flag in zip(values, batched, strict=True)), **params)
+        return primitive(*all_with_batch(size, batched, values), **params)
 
     primitive = Primitive(name, operands, infer=infer, vjp=vjp, batch=batch, kernel=kernel, **options)
     return primitive
@@ -90,10 +87,6 @@ def in_rows(xp: Any, index: Any) -> tuple[Any, ...]:
         for axis, size in enumerate(index.shape[:-1])
     ]
     return (*leading, index)
-
-
-def flipped(xp: Any, x: Any) -> Any:
-    return xp.subscript(x, index=(..., slice(None, None, -1)))
 
 
 count_true = on_rows(
@@ -218,7 +211,9 @@ def _convolve_rows(xp: Any) -> Kernel:
 
 
 def _convolve_adjoint(xp: Any, g: Any, other: Any, like: Any, first: Any) -> Any:
-    return xp.convolve_rows(g, flipped(xp, other), first=other.shape[-1] - 1 - first, count=like.shape[-1])
+    return xp.convolve_rows(
+        g, sliced(xp, other, None, None, -1), first=other.shape[-1] - 1 - first, count=like.shape[-1]
+    )
 
 
 convolve_rows = _on_vectors(

@@ -33,8 +33,28 @@ def with_batch(x: Any, is_batched: bool, size: Any) -> Any:
     return x if is_batched else broadcast(x, shape=(size, *x.shape))
 
 
+def all_with_rank(batched: Sequence[bool], operands: Sequence[Any]) -> list[Any]:
+    """Line up the batch axes of operands that broadcast together."""
+    pairs = list(zip(operands, batched, strict=True))
+    rank = max([len(shape_of(x)) - flag for x, flag in pairs])
+    return [with_rank(x, flag, rank) for x, flag in pairs]
+
+
+def all_with_batch(size: Any, batched: Sequence[bool], operands: Sequence[Any]) -> list[Any]:
+    """Give the batch axis to each operand that has none, except Python numbers."""
+    return [with_batch(x, flag or type(x) is not Value, size) for x, flag in zip(operands, batched, strict=True)]
+
+
+def swap_leading(x: Any) -> Any:
+    return permute(x, axes=(1, 0, *range(2, x.ndim)))
+
+
+def as_column(xp: Any, x: Any) -> Any:
+    return xp.subscript(x, index=(..., None))
+
+
 WRITABLE_VIEWS: dict[Primitive, Callable[..., dict[str, Any]]] = {}
-"""For each view that loses nothing in a write, its params once the operand has a leading batch axis."""
+"""The views that `assign` can write through. Each maps to a function that gives its params under a batch axis."""
 
 
 def _writable_view(
@@ -181,8 +201,7 @@ def _concatenate_vjp(xp: Any, g: Any, *, position: int, axis: int, edges: Shape)
 
 
 def _concatenate_batch(size: Any, batched: Sequence[bool], *parts: Any, axis: int, edges: Shape) -> Any:
-    lifted = [with_batch(part, flag, size) for part, flag in zip(parts, batched, strict=True)]
-    return concatenate(*lifted, axis=axis + 1, edges=edges)
+    return concatenate(*all_with_batch(size, batched, parts), axis=axis + 1, edges=edges)
 
 
 concatenate = Primitive(
@@ -219,6 +238,11 @@ def join(parts: Sequence[Any], axis: int) -> Any:
     return concatenate(*parts, axis=axis, edges=tuple(accumulate(lengths, initial=0)))
 
 
+def stack(parts: Sequence[Any]) -> Any:
+    """Stack Values of one shape and dtype along a new first axis."""
+    return join([reshape(part, shape=(1, *part.shape)) for part in parts], 0)
+
+
 def snapshot(value: Value) -> Value:
-    """Return `value` in a form that can be kept: later writes neither change it nor pay for it."""
+    """Return `value`, or a copy of it if it is a small view or shares an ndarray's memory, so that it can be kept."""
     return copy(value) if value.memory else value

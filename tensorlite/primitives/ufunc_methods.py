@@ -9,8 +9,9 @@ import numpy as np
 from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.sizes import same
 from tensorlite.core.value import PRIMITIVES, Spec
-from tensorlite.primitives.recurrences import carried_back, cut, filled, put
-from tensorlite.primitives.rows import as_column, in_rows, on_rows, whole_rows
+from tensorlite.primitives.recurrences import filled, reverse_recurrence, sliced, with_slice
+from tensorlite.primitives.rows import in_rows, on_rows, whole_rows
+from tensorlite.primitives.shapes import as_column
 
 SELECTIONS = ("maximum", "minimum", "fmax", "fmin")
 
@@ -18,16 +19,16 @@ SELECTIONS = ("maximum", "minimum", "fmax", "fmin")
 def _running_vjp(xp: Any, g: Any, x: Any, out: Any, *, combine: str) -> Any:
     def slope(rule: Any) -> Any:
         """Return each step's partial derivative, with 1 for the first element, which is passed on as it is."""
-        steps = {"x": cut(xp, out, -1), "y": cut(xp, x, 1, None), "out": cut(xp, out, 1, None)}
+        steps = {"x": sliced(xp, out, -1), "y": sliced(xp, x, 1, None), "out": sliced(xp, out, 1, None)}
         ones = filled(xp, 1, x, x.shape[-1])
         reads = rule.__code__.co_varnames[2 : rule.__code__.co_argcount]
-        return put(xp, ones, rule(xp, cut(xp, ones, 1, None), *map(steps.get, reads)), 1, None)
+        return with_slice(xp, ones, rule(xp, sliced(xp, ones, 1, None), *map(steps.get, reads)), 1, None)
 
     def times(factor: Any, cotangent: Any) -> Any:
         return xp.where(xp.equal(factor, 0), 0, factor * cotangent) if combine in SELECTIONS else factor * cotangent
 
     carried, fresh = map(slope, getattr(PRIMITIVES, combine).vjp)
-    return times(fresh, carried_back(xp, carried, g, times))
+    return times(fresh, reverse_recurrence(xp, carried, g, times))
 
 
 def _is_chosen(xp: Any, x: Any, result: Any) -> Any:
@@ -43,10 +44,10 @@ def _extreme_vjp(xp: Any, g: Any, x: Any, out: Any) -> Any:
 def _fold_vjp(xp: Any, g: Any, x: Any, *, combine: str) -> Any:
     identity = getattr(np, combine).identity
     if identity is not None:
-        x = put(xp, filled(xp, identity, x, x.shape[-1] + 1), x, 1, None)
-    at_end = put(xp, filled(xp, 0, x, x.shape[-1]), as_column(xp, g), -1, None)
+        x = with_slice(xp, filled(xp, identity, x, x.shape[-1] + 1), x, 1, None)
+    at_end = with_slice(xp, filled(xp, 0, x, x.shape[-1]), as_column(xp, g), -1, None)
     result = _running_vjp(xp, at_end, x, xp.running(x, combine=combine), combine=combine)
-    return result if identity is None else cut(xp, result, 1, None)
+    return result if identity is None else sliced(xp, result, 1, None)
 
 
 def _select_at_kernel(xp: Any) -> Any:

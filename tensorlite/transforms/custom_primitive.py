@@ -16,7 +16,7 @@ from tensorlite.core.value import PRIMITIVES, Spec, Value
 from tensorlite.handle.operands import as_value, device_of
 from tensorlite.handle.operands import operands as as_operands
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
-from tensorlite.primitives.shapes import join, reshape, subscript, with_rank
+from tensorlite.primitives.shapes import all_with_rank, stack, subscript
 from tensorlite.transforms.autodiff.custom_vjp import custom_vjp
 
 _numbers = itertools.count(2)
@@ -55,13 +55,11 @@ class Primitive:
         return Spec(tuple(shape), dtypes.checked(dtype))
 
     def _batch(self, size: Any, batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
-        pairs = list(zip(operands, batched, strict=True))
         if self._infer is None:
-            rank = max(x.ndim - flag for x, flag in pairs)
-            return self._pure(*(with_rank(x, flag, rank) for x, flag in pairs), **params)
-        each = ([subscript(x, index=(at,)) if flag else x for x, flag in pairs] for at in range(size))
-        results = [self._pure(*example, **params) for example in each]
-        return join([reshape(result, shape=(1, *result.shape)) for result in results], 0)
+            return self._pure(*all_with_rank(batched, operands), **params)
+        pairs = list(zip(operands, batched, strict=True))
+        examples = ([subscript(x, index=(at,)) if flag else x for x, flag in pairs] for at in range(size))
+        return stack([self._pure(*example, **params) for example in examples])
 
     def __call__(self, *operands: ArrayLike, **params: Any) -> Tensor:
         def run(*tensors: Any) -> Tensor:

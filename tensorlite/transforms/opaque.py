@@ -11,7 +11,7 @@ from tensorlite.core.device import Device
 from tensorlite.core.modes import using
 from tensorlite.core.value import Spec, Value
 from tensorlite.primitives.calls import call
-from tensorlite.primitives.shapes import copy, join, reshape, subscript
+from tensorlite.primitives.shapes import copy, stack, subscript
 
 
 class Opaque:
@@ -51,9 +51,7 @@ class Opaque:
                 for at in range(size)
             ]
             return [
-                join([reshape(each[at], shape=(1, *spec.shape[1:])) for each in found], 0)
-                if size
-                else filled(0, Value(spec, values[0].device))
+                stack([each[at] for each in found]) if size else filled(0, Value(spec, values[0].device))
                 for at, spec in enumerate(results)
             ]
 

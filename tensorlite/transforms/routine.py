@@ -31,7 +31,7 @@ def is_addressable(array: Any) -> bool:
 
 
 class Routine:
-    """Unless it `compiles`, it runs one kernel at a time, which is quicker for a program that runs once."""
+    """A callable program. Unless it `compiles`, it runs a kernel at a time, which is quicker if it runs only once."""
 
     def __init__(self, program: Program, compiles: bool = True) -> None:
         self.compiles = compiles

@@ -14,7 +14,8 @@ from tensorlite.core.dtypes import DType
 from tensorlite.core.primitive import Primitive, Rule
 from tensorlite.core.sizes import Shape, broadcast_shapes, same
 from tensorlite.core.value import Spec
-from tensorlite.primitives.shapes import with_rank
+from tensorlite.primitives.pointwise import is_complex
+from tensorlite.primitives.shapes import all_with_rank, as_column
 
 
 def _whole_matrices(xp: Any, kept: Any, shape: Shape, **params: Any) -> Any:
@@ -23,15 +24,13 @@ def _whole_matrices(xp: Any, kept: Any, shape: Shape, **params: Any) -> Any:
     return as_factor(xp, xp.sum(kept, axes=tuple(range(stack, kept.ndim)), keepdims=False))
 
 
-def stacked(
+def matrix_primitive(
     name: str, operands: str, infer: Rule, vjp: Any, kernel: Callable[[Any], Kernel], **options: Any
 ) -> Primitive:
     """Define a primitive that works on the last axes of its operands, and broadcasts the others."""
 
     def batch(size: Any, batched: Sequence[bool], *values: Any, **params: Any) -> Any:
-        pairs = list(zip(values, batched, strict=True))
-        rank = max(value.ndim - flag for value, flag in pairs)
-        return primitive(*(with_rank(value, flag, rank) for value, flag in pairs), **params)
+        return primitive(*all_with_rank(batched, values), **params)
 
     options.setdefault("support", _whole_matrices)
     primitive = Primitive(name, operands, infer=infer, vjp=vjp, batch=batch, kernel=kernel, fallible=True, **options)
@@ -64,10 +63,6 @@ def epsilon(x: Any) -> float:
     return float(np.finfo(x.dtype).eps)
 
 
-def is_complex(x: Any) -> bool:
-    return bool(x.dtype.kind == "c")
-
-
 def conj(xp: Any, x: Any) -> Any:
     return xp.conjugate(x) if is_complex(x) else x
 
@@ -84,10 +79,6 @@ def product(xp: Any, first: Any, *others: Any) -> Any:
 
 def as_row(xp: Any, vector: Any) -> Any:
     return xp.subscript(vector, index=(..., None, slice(None)))
-
-
-def as_column(xp: Any, vector: Any) -> Any:
-    return xp.subscript(vector, index=(..., None))
 
 
 def as_factor(xp: Any, number: Any) -> Any:
@@ -114,30 +105,30 @@ def positions(xp: Any, x: Any, axis: int) -> Any:
     return xp.real(steps) if is_complex(x) else steps
 
 
-def depth(xp: Any, x: Any) -> Any:
+def below_diagonal(xp: Any, x: Any) -> Any:
     """Return how far each element of a matrix like `x` lies below the diagonal."""
     return as_column(xp, positions(xp, x, -2)) - positions(xp, x, -1)
 
 
 def on_diagonal(xp: Any, x: Any) -> Any:
-    return xp.equal(depth(xp, x), 0)
+    return xp.equal(below_diagonal(xp, x), 0)
 
 
 def triangle(xp: Any, x: Any, lower: bool, strict: bool = False) -> Any:
-    return xp.where(depth(xp, x) >= int(strict) if lower else depth(xp, x) <= -int(strict), x, 0)
+    return xp.where(below_diagonal(xp, x) >= int(strict) if lower else below_diagonal(xp, x) <= -int(strict), x, 0)
 
 
 def column_sums(xp: Any, x: Any) -> Any:
     return xp.sum(x, axes=(x.ndim - 2,), keepdims=True)
 
 
-def largest(xp: Any, x: Any, axes: tuple[int, ...] = (-2, -1)) -> Any:
+def max_abs(xp: Any, x: Any, axes: tuple[int, ...] = (-2, -1)) -> Any:
     """Return the largest magnitude in each matrix, or 0 if it is empty. No gradient flows through it."""
     reduce = xp.sum if same(math.prod(x.shape), 0) else xp.max
     return reduce(xp.absolute(xp.detach(x)), axes=tuple([x.ndim + axis for axis in axes]), keepdims=True)
 
 
-def unless(xp: Any, undefined: Any, x: Any) -> Any:
+def nan_where(xp: Any, undefined: Any, x: Any) -> Any:
     """Return `x`, with NaN in it and in all its derivatives where it is `undefined`."""
     return x * xp.cast(xp.where(undefined, math.nan, 1.0), dtype=real_dtype(x))
 
@@ -147,13 +138,13 @@ def negligible(xp: Any, x: Any, scale: Any) -> Any:
     return xp.absolute(xp.detach(x)) <= max(8 * epsilon(x), 1e-12) * scale
 
 
-def as_read(xp: Any, g: Any, a: Any, lower: bool) -> Any:
+def hermitian_cotangent(xp: Any, g: Any, a: Any, lower: bool) -> Any:
     """Turn a cotangent of a Hermitian matrix into that of `a`, of which one triangle stood for it.
 
     A Hermitian `a` is taken to stay so, and its two triangles share. Otherwise the one that was read gets all.
     """
     shared = 0.5 * (g + adjoint(xp, g))
-    hermitian = largest(xp, a - adjoint(xp, a)) <= math.sqrt(epsilon(a)) * largest(xp, a)
+    hermitian = max_abs(xp, a - adjoint(xp, a)) <= math.sqrt(epsilon(a)) * max_abs(xp, a)
     return xp.where(hermitian | on_diagonal(xp, g), shared, triangle(xp, 2 * shared, lower))
 
 
@@ -170,11 +161,11 @@ def without_complement(xp: Any, g: Any, q: Any, count: Any) -> Any:
     probe = xp.cast(as_column(xp, xp.cos(positions(xp, rest, -1))), dtype=q.dtype)
     there = xp.matmul(adjoint(xp, rest), xp.matmul(g_rest, probe))
     back = xp.matmul(adjoint(xp, g_rest), xp.matmul(rest, probe))
-    matters = largest(xp, there - back) > math.sqrt(epsilon(q)) * largest(xp, g_rest)
-    return unless(xp, matters, columns(xp, g, 0, count) - moved)
+    matters = max_abs(xp, there - back) > math.sqrt(epsilon(q)) * max_abs(xp, g_rest)
+    return nan_where(xp, matters, columns(xp, g, 0, count) - moved)
 
 
-def gradients(xp: Any, g: Sequence[Any], out: Sequence[Any]) -> list[Any]:
+def dense_gradients(xp: Any, g: Sequence[Any], out: Sequence[Any]) -> list[Any]:
     """Conjugate the cotangents of several results, and put zeros for those that have none."""
     return [
         xp.where(False, xp.detach(x), 0) if each is None else conj(xp, each) for each, x in zip(g, out, strict=True)

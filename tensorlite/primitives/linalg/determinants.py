@@ -8,7 +8,8 @@ from typing import Any
 
 from tensorlite.core.value import Spec
 from tensorlite.primitives.linalg import algebra
-from tensorlite.primitives.linalg.algebra import as_factor, largest, like_last, stacked
+from tensorlite.primitives.linalg.algebra import as_factor, like_last, matrix_primitive, max_abs
+from tensorlite.primitives.pointwise import is_complex
 
 
 def _products_of_others(xp: Any, s: Any) -> Any:
@@ -19,14 +20,14 @@ def _products_of_others(xp: Any, s: Any) -> Any:
     return before * after
 
 
-def _rotated(xp: Any, a: Any) -> tuple[Any, Any, Any]:
+def _svd_of_cofactors(xp: Any, a: Any) -> tuple[Any, Any, Any]:
     """Return `left, s, right` such that the cofactors of `a` are `left @ cofactors(diag(s)) @ right`."""
     finite = xp.isfinite(a).all((-2, -1), keepdims=True)
     u, s, vh = xp.linalg.svd(xp.where(finite, a, 0))
     return xp.where(finite, u.conj(), xp.nan), s, vh.conj()
 
 
-def _turn(xp: Any, left: Any, right: Any) -> Any:
+def _phase(xp: Any, left: Any, right: Any) -> Any:
     return (xp.linalg.det(left) * xp.linalg.det(right)).conj()[..., None, None]
 
 
@@ -36,20 +37,20 @@ def _cofactors(xp: Any, a: Any) -> Any:
         quick = determinant * xp.linalg.inv(a).mT
         if xp.isfinite(quick).all():
             return quick
-    left, s, right = _rotated(xp, a)
-    return _turn(xp, left, right) * (left * _products_of_others(xp, s)[..., None, :]) @ right
+    left, s, right = _svd_of_cofactors(xp, a)
+    return _phase(xp, left, right) * (left * _products_of_others(xp, s)[..., None, :]) @ right
 
 
 def _cofactor_change(xp: Any, a: Any, e: Any) -> Any:
-    left, s, right = _rotated(xp, a)
+    left, s, right = _svd_of_cofactors(xp, a)
     diagonal = xp.eye(a.shape[-1], dtype=bool)
     without_two = xp.where(diagonal, 0, _products_of_others(xp, xp.where(diagonal, 1, s[..., None, :])))
     e = left.mT @ e @ right.mT
     change = xp.where(diagonal, without_two @ xp.diagonal(e, 0, -2, -1)[..., None], -without_two * e.mT)
-    return _turn(xp, left, right) * left @ change @ right
+    return _phase(xp, left, right) * left @ change @ right
 
 
-def _third_derivative(xp: Any, g: Any, a: Any, e: Any) -> Any:
+def _cofactor_change_vjp(xp: Any, g: Any, a: Any, e: Any) -> Any:
     """Go through the inverse, whose terms cancel more and more as `a` nears a singular matrix."""
 
     def trace(x: Any) -> Any:
@@ -60,12 +61,12 @@ def _third_derivative(xp: Any, g: Any, a: Any, e: Any) -> Any:
     both = xp.matmul(p, q)
     moved = xp.matmul(both + xp.matmul(q, p) - trace(q) * p - trace(p) * q, inverse)
     total = as_factor(xp, xp.det(a)) * (moved + (trace(p) * trace(q) - trace(both)) * inverse).mT
-    return algebra.unless(xp, largest(xp, a) * largest(xp, inverse) > algebra.epsilon(a) ** (-1 / 3), total)
+    return algebra.nan_where(xp, max_abs(xp, a) * max_abs(xp, inverse) > algebra.epsilon(a) ** (-1 / 3), total)
 
 
 def _slogdet_vjp(xp: Any, g: Any, a: Any, out: Any, *, wanted: Sequence[bool]) -> list[Any]:
     weight = g[1]
-    if g[0] is not None and algebra.is_complex(a):
+    if g[0] is not None and is_complex(a):
         turning = xp.multiply(xp.imag(g[0] * out[0]), 1j)
         weight = turning if weight is None else weight + turning
     if weight is None:
@@ -73,26 +74,26 @@ def _slogdet_vjp(xp: Any, g: Any, a: Any, out: Any, *, wanted: Sequence[bool]) -
     return [as_factor(xp, weight) * xp.inv(a).mT]
 
 
-det = stacked(
+det = matrix_primitive(
     "det",
     "a",
     lambda a: Spec(a.shape[:-2], a.dtype),
     [lambda xp, g, a: as_factor(xp, g) * xp.cofactors(a)],
     lambda xp: xp.linalg.det,
 )
-cofactors = stacked(
+cofactors = matrix_primitive(
     "cofactors", "a", like_last, [lambda xp, g, a: xp.cofactor_change(a, g)], lambda xp: partial(_cofactors, xp)
 )
-cofactor_change = stacked(
+cofactor_change = matrix_primitive(
     "cofactor_change",
     "a e",
     like_last,
-    [_third_derivative, lambda xp, g, a: xp.cofactor_change(a, g)],
+    [_cofactor_change_vjp, lambda xp, g, a: xp.cofactor_change(a, g)],
     lambda xp: partial(_cofactor_change, xp),
 )
 """The derivative of the cofactors of `a` along `e`. It is the Hessian of `det`, and so its own transpose."""
 
-slogdet = stacked(
+slogdet = matrix_primitive(
     "slogdet",
     "a",
     lambda a: (Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], algebra.real_dtype(a))),

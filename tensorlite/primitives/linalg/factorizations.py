@@ -12,9 +12,9 @@ import numpy as np
 from tensorlite.core.sizes import same, typical
 from tensorlite.core.value import Spec
 from tensorlite.primitives.linalg import algebra
-from tensorlite.primitives.linalg.algebra import adjoint, columns, conj, joined, rows, stacked, triangle
+from tensorlite.primitives.linalg.algebra import adjoint, columns, conj, joined, matrix_primitive, rows, triangle
 from tensorlite.primitives.pointwise import DISCRETE
-from tensorlite.primitives.shapes import subscript
+from tensorlite.primitives.shapes import as_column, subscript
 
 _PIVOT = np.dtype(np.int32)
 _BANDED = 256
@@ -24,15 +24,15 @@ def shorter_side(a: Any) -> Any:
     return min(a.shape[-2:], key=typical)
 
 
-def _over_transpose(xp: Any, x: Any, t: Any, lower: bool) -> Any:
+def _solve_from_right(xp: Any, x: Any, t: Any, lower: bool) -> Any:
     """Return `x @ inv(t.mT)` for a triangular `t`."""
     return xp.solve_triangular(t, x.mT, lower=lower, unit=False).mT
 
 
-def _unless_deficient(xp: Any, upper: Any, x: Any) -> Any:
+def _nan_if_deficient(xp: Any, upper: Any, x: Any) -> Any:
     """Return `x`, or NaN if a column of the triangle depends on those before it, up to rounding."""
-    lost = algebra.on_diagonal(xp, upper) & algebra.negligible(xp, upper, algebra.largest(xp, upper, (-2,)))
-    return algebra.unless(xp, xp.sum(lost, axes=(lost.ndim - 2, lost.ndim - 1), keepdims=True), x)
+    lost = algebra.on_diagonal(xp, upper) & algebra.negligible(xp, upper, algebra.max_abs(xp, upper, (-2,)))
+    return algebra.nan_where(xp, xp.sum(lost, axes=(lost.ndim - 2, lost.ndim - 1), keepdims=True), x)
 
 
 def _lower_product(xp: Any, x: Any, y: Any) -> Any:
@@ -54,10 +54,10 @@ def _cholesky_vjp(xp: Any, g: Any, a: Any, out: Any, *, upper: bool) -> Any:
     inner = _lower_product(xp, out, triangle(xp, g, lower=True))
     inner = xp.where(algebra.on_diagonal(xp, inner), 0.5 * inner, inner)
     half = xp.solve_triangular(out.mT, inner, lower=False, unit=False)
-    return algebra.as_read(xp, _over_transpose(xp, half, adjoint(xp, out), lower=False), a, lower=True)
+    return algebra.hermitian_cotangent(xp, _solve_from_right(xp, half, adjoint(xp, out), lower=False), a, lower=True)
 
 
-cholesky = stacked("cholesky", "a", algebra.like_last, [_cholesky_vjp], lambda xp: xp.linalg.cholesky)
+cholesky = matrix_primitive("cholesky", "a", algebra.like_last, [_cholesky_vjp], lambda xp: xp.linalg.cholesky)
 """Reads the triangle of `a` in which the factor lies."""
 
 
@@ -70,11 +70,11 @@ def _tall_qr_gradient(xp: Any, g_q: Any, g_r: Any, q: Any, r: Any) -> Any:
     inner = triangle(xp, xp.matmul(r, adjoint(xp, g_r)) - xp.matmul(adjoint(xp, g_q), q), lower=True)
     inner = xp.where(algebra.on_diagonal(xp, inner), 0.5 * inner, inner)
     total = g_q + xp.matmul(q, inner + adjoint(xp, inner))
-    return _unless_deficient(xp, r, _over_transpose(xp, total, conj(xp, r), lower=False))
+    return _nan_if_deficient(xp, r, _solve_from_right(xp, total, conj(xp, r), lower=False))
 
 
 def _qr_vjp(xp: Any, g: Any, out: Any, *, wanted: Sequence[bool]) -> list[Any]:
-    g_q, g_r = algebra.gradients(xp, g, out)
+    g_q, g_r = algebra.dense_gradients(xp, g, out)
     q, r = out
     count = shorter_side(r)
     g_q, q = algebra.without_complement(xp, g_q, q, count), columns(xp, q, 0, count)
@@ -87,7 +87,7 @@ def _qr_vjp(xp: Any, g: Any, out: Any, *, wanted: Sequence[bool]) -> list[Any]:
     return [conj(xp, joined(xp, square, xp.matmul(q, g_rest), -1))]
 
 
-qr = stacked(
+qr = matrix_primitive(
     "qr",
     "a",
     _qr_shapes,
@@ -115,17 +115,17 @@ def _lu_vjp(xp: Any, g: Any, out: Any, *, wanted: Sequence[bool]) -> list[Any]:
         g_rest = xp.solve_triangular(lower.mT, columns(xp, g[0], count), lower=False, unit=True)
         g_lower = g_lower - xp.matmul(g_rest, columns(xp, packed, count).mT)
     elif not same(packed.shape[-2], count):
-        g_rest, axis = _over_transpose(xp, rows(xp, g[0], count), upper, lower=False), -2
+        g_rest, axis = _solve_from_right(xp, rows(xp, g[0], count), upper, lower=False), -2
         g_upper = g_upper - xp.matmul(rows(xp, packed, count).mT, g_rest)
-    inner = xp.where(algebra.depth(xp, square) > 0, xp.matmul(lower.mT, g_lower), xp.matmul(g_upper, upper.mT))
-    total = _over_transpose(xp, xp.solve_triangular(lower.mT, inner, lower=False, unit=True), upper, lower=False)
-    total = _unless_deficient(xp, upper, total if g_rest is None else joined(xp, total, g_rest, axis))
+    inner = xp.where(algebra.below_diagonal(xp, square) > 0, xp.matmul(lower.mT, g_lower), xp.matmul(g_upper, upper.mT))
+    total = _solve_from_right(xp, xp.solve_triangular(lower.mT, inner, lower=False, unit=True), upper, lower=False)
+    total = _nan_if_deficient(xp, upper, total if g_rest is None else joined(xp, total, g_rest, axis))
     order = algebra.as_row(xp, xp.pivot_order(pivots, count=packed.shape[-2]))
-    undo = xp.equal(algebra.as_column(xp, algebra.positions(xp, packed, -2)), order)
+    undo = xp.equal(as_column(xp, algebra.positions(xp, packed, -2)), order)
     return [xp.matmul(xp.cast(undo, dtype=total.dtype), total)]
 
 
-lu_factor = stacked(
+lu_factor = matrix_primitive(
     "lu_factor",
     "a",
     lambda a: (Spec(a.shape, a.dtype), Spec((*a.shape[:-2], shorter_side(a)), _PIVOT)),
@@ -145,7 +145,7 @@ def _pivot_order(xp: Any, pivots: Any, count: int) -> Any:
     return order
 
 
-pivot_order = stacked(
+pivot_order = matrix_primitive(
     "pivot_order",
     "pivots",
     lambda pivots, count: Spec((*pivots.shape[:-1], count), _PIVOT),

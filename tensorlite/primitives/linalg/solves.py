@@ -13,10 +13,10 @@ from tensorlite.primitives.linalg.algebra import (
     conj,
     fit_for_svd,
     like_last,
+    matrix_primitive,
     product,
     scipy_linalg,
     stack_of,
-    stacked,
     triangle,
 )
 
@@ -33,7 +33,7 @@ def _triangular_vjp(xp: Any, g: Any, a: Any, out: Any, *, wanted: Sequence[bool]
     return [triangle(xp, xp.matmul(-g_b, out.mT), lower, strict=unit) if wanted[0] else None, g_b]
 
 
-def _side_by_side(xp: Any, solver: Any, a: Any, b: Any, **params: Any) -> Any:
+def _solve_together(xp: Any, solver: Any, a: Any, b: Any, **params: Any) -> Any:
     """Solve for a stack of right sides at once where they share one matrix, which is then factored once."""
     if a.ndim > 2 or b.ndim == 2 or not b.size:
         return solver(a, b, **params)
@@ -51,17 +51,21 @@ def _substitute(xp: Any, a: Any, b: Any, lower: bool, unit: bool) -> Any:
     return xp.linalg.solve(xp.triu(a, 1) + xp.eye(a.shape[-1], dtype=a.dtype) if unit else xp.triu(a), b)
 
 
-solve = stacked("solve", "a b", like_last, _solve_vjp, lambda xp: partial(_side_by_side, xp, xp.linalg.solve))
-solve_triangular = stacked(
+solve = matrix_primitive(
+    "solve", "a b", like_last, _solve_vjp, lambda xp: partial(_solve_together, xp, xp.linalg.solve)
+)
+solve_triangular = matrix_primitive(
     "solve_triangular",
     "a b",
     like_last,
     _triangular_vjp,
-    lambda xp: partial(_side_by_side, xp, partial(_substitute, xp)),
+    lambda xp: partial(_solve_together, xp, partial(_substitute, xp)),
 )
 """Reads only the `lower` or the upper triangle of `a`, and takes its diagonal for ones if `unit`."""
 
-inv = stacked("inv", "a", like_last, [lambda xp, g, out: -product(xp, out.mT, g, out.mT)], lambda xp: xp.linalg.inv)
+inv = matrix_primitive(
+    "inv", "a", like_last, [lambda xp, g, out: -product(xp, out.mT, g, out.mT)], lambda xp: xp.linalg.inv
+)
 
 
 def _pinv_vjp(xp: Any, g: Any, a: Any, out: Any) -> Any:
@@ -76,7 +80,7 @@ def _pinv_vjp(xp: Any, g: Any, a: Any, out: Any) -> Any:
     return conj(xp, off_range + in_null_space - xp.matmul(back, xp.matmul(gradient, back)))
 
 
-pinv = stacked(
+pinv = matrix_primitive(
     "pinv",
     "a",
     lambda a, cutoff: Spec((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
@@ -100,7 +104,7 @@ def _least_squares_vjp(xp: Any, g: Any, a: Any, b: Any, *, wanted: Sequence[bool
     return [_pinv_vjp(xp, xp.matmul(g, b.mT), a, inverse) if wanted[0] else None, xp.matmul(inverse.mT, g)]
 
 
-least_squares = stacked(
+least_squares = matrix_primitive(
     "least_squares",
     "a b",
     lambda a, b, cutoff: Spec((*stack_of(a, b), a.shape[-1], b.shape[-1]), a.dtype),

@@ -13,48 +13,50 @@ _LINEAR = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
 
 
-def _curve(name: str, value: Rule, slope: Rule, bend: Rule) -> Primitive:
+def _activation(name: str, value: Rule, slope: Rule, second: Rule) -> Primitive:
     """Define a function of floats by its formula and those of its first two derivatives."""
 
     def loop(x: Any) -> tuple[Any, ...]:
         return x.dtype, x.dtype
 
     first = f"{name}_slope"
-    pointwise(first, "x", loop, [lambda xp, g, x: g * bend(xp, x)], decompose=slope)
+    pointwise(first, "x", loop, [lambda xp, g, x: g * second(xp, x)], decompose=slope)
     return pointwise(name, "x", loop, [lambda xp, g, x: g * getattr(xp, first)(x)], decompose=value)
 
 
-def _normal(xp: Any, x: Any) -> Any:
+def _normal_cdf(xp: Any, x: Any) -> Any:
     return 0.5 + 0.5 * xp.erf(x * math.sqrt(0.5))
 
 
-def _density(xp: Any, x: Any) -> Any:
+def _normal_pdf(xp: Any, x: Any) -> Any:
     return xp.exp(-0.5 * (x * x)) * (0.5 * _LINEAR)
 
 
-gelu = _curve(
+gelu = _activation(
     "gelu",
-    lambda xp, x: x * _normal(xp, x),
-    lambda xp, x: _normal(xp, x) + x * _density(xp, x),
-    lambda xp, x: _density(xp, x) * (2 - x * x),
+    lambda xp, x: x * _normal_cdf(xp, x),
+    lambda xp, x: _normal_cdf(xp, x) + x * _normal_pdf(xp, x),
+    lambda xp, x: _normal_pdf(xp, x) * (2 - x * x),
 )
 
 
-def _step(xp: Any, x: Any) -> Any:
+def _tanh_term(xp: Any, x: Any) -> Any:
     return xp.tanh(x * (_LINEAR + _CUBIC * (x * x)))
 
 
 def _tanh_gelu_slope(xp: Any, x: Any) -> Any:
-    step = _step(xp, x)
+    step = _tanh_term(xp, x)
     return (0.5 + 0.5 * step) * (1 + (1 - step) * x * (_LINEAR + 3 * _CUBIC * (x * x)))
 
 
-def _tanh_gelu_bend(xp: Any, x: Any) -> Any:
-    step, rate = _step(xp, x), _LINEAR + 3 * _CUBIC * (x * x)
+def _tanh_gelu_second(xp: Any, x: Any) -> Any:
+    step, rate = _tanh_term(xp, x), _LINEAR + 3 * _CUBIC * (x * x)
     return (1 - step * step) * (rate + x * (3 * _CUBIC * x - step * rate * rate))
 
 
-tanh_gelu = _curve("tanh_gelu", lambda xp, x: x * (0.5 + 0.5 * _step(xp, x)), _tanh_gelu_slope, _tanh_gelu_bend)
+tanh_gelu = _activation(
+    "tanh_gelu", lambda xp, x: x * (0.5 + 0.5 * _tanh_term(xp, x)), _tanh_gelu_slope, _tanh_gelu_second
+)
 
 
 def _silu_slope(xp: Any, x: Any) -> Any:
@@ -62,9 +64,9 @@ def _silu_slope(xp: Any, x: Any) -> Any:
     return share * (1 + x * (1 - share))
 
 
-def _silu_bend(xp: Any, x: Any) -> Any:
+def _silu_second(xp: Any, x: Any) -> Any:
     share = xp.sigmoid(x)
     return share * (1 - share) * (2 + x * (1 - 2 * share))
 
 
-silu = _curve("silu", lambda xp, x: x * xp.sigmoid(x), _silu_slope, _silu_bend)
+silu = _activation("silu", lambda xp, x: x * xp.sigmoid(x), _silu_slope, _silu_second)

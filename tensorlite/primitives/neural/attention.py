@@ -10,7 +10,7 @@ Second derivatives, and the gradient of a bias, are composed from whole score ma
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.value import Spec
 from tensorlite.primitives.neural.windows import pieces, summing_dtype
 from tensorlite.primitives.random import uniform
-from tensorlite.primitives.shapes import with_batch
+from tensorlite.primitives.shapes import all_with_batch
 
 _QUERIES = 128
 _WORKSPACE = 1 << 17  # Scores, over as many heads as fit, that stay in the cache.
@@ -60,9 +60,9 @@ def weights_of(xp: Any, query: Any, key: Any, bias: Any, scoring: Scoring, first
             xp.reshape(rows + first if first else rows, shape=(*rows.shape, 1)) < columns, -math.inf, scores
         )
     top = xp.detach(xp.max(scores, axes=(scores.ndim - 1,), keepdims=True))
-    blind = xp.equal(top, -math.inf)
-    powers = xp.exp(scores - xp.where(blind, 0, top))
-    return powers / xp.where(blind, 1, _row_sums(xp, powers))
+    sees_nothing = xp.equal(top, -math.inf)
+    powers = xp.exp(scores - xp.where(sees_nothing, 0, top))
+    return powers / xp.where(sees_nothing, 1, _row_sums(xp, powers))
 
 
 def dropper(xp: Any, seeds: Any, keys: Any, scoring: Scoring) -> Callable[[Any], Any]:
@@ -167,10 +167,10 @@ def _blocks(xp: Any, query: Any, key: Any, bias: Any, seeds: Any, scoring: Scori
 
 def _softmax_in_place(xp: Any, scores: Any) -> Any:
     top = scores.max(-1, keepdims=True)
-    blind = top == -math.inf
-    scores -= xp.where(blind, 0, top)
+    sees_nothing = top == -math.inf
+    scores -= xp.where(sees_nothing, 0, top)
     xp.exp(scores, out=scores)
-    scores *= 1 / (scores.sum(-1, keepdims=True) + blind)
+    scores *= 1 / (scores.sum(-1, keepdims=True) + sees_nothing)
     return scores
 
 
@@ -205,10 +205,6 @@ def _gradients(xp: Any, g: Any, query: Any, key: Any, value: Any, bias: Any, see
 # Records
 
 
-def _all_batched(size: Any, batched: Sequence[bool], operands: Sequence[Any]) -> list[Any]:
-    return [x if type(x) is int else with_batch(x, flag, size) for x, flag in zip(operands, batched, strict=True)]
-
-
 def _whole_heads(xp: Any, kept: Any, shape: Any, scoring: Scoring) -> Any:
     return xp.sum(kept, axes=(kept.ndim - 2, kept.ndim - 1), keepdims=True)
 
@@ -222,7 +218,9 @@ attention: Primitive = Primitive(
     "query key value bias seeds",
     infer=lambda query, key, value, bias, seeds, scoring: Spec((*query.shape[:-1], value.shape[-1]), query.dtype),
     vjp=_attention_vjp,
-    batch=lambda size, batched, *operands, scoring: attention(*_all_batched(size, batched, operands), scoring=scoring),
+    batch=lambda size, batched, *operands, scoring: attention(
+        *all_with_batch(size, batched, operands), scoring=scoring
+    ),
     kernel=lambda xp: partial(_attention, xp),
     support=[_own_rows, _whole_heads, _whole_heads, _own_rows, None],
 )
@@ -234,7 +232,7 @@ attention_gradients: Primitive = Primitive(
     infer=lambda g, *operands, scoring: tuple([Spec(x.shape, x.dtype) for x in operands[:3]]),
     vjp=_gradients_vjp,
     batch=lambda size, batched, *operands, scoring: attention_gradients(
-        *_all_batched(size, batched, operands), scoring=scoring
+        *all_with_batch(size, batched, operands), scoring=scoring
     ),
     kernel=lambda xp: partial(_gradients, xp),
     support=[*[_whole_heads] * 5, None],

@@ -17,7 +17,11 @@ from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import Shape
 from tensorlite.core.value import Spec
 from tensorlite.primitives.neural.windows import Window, pieces, summing_dtype, taps
-from tensorlite.primitives.shapes import permute, reshape, with_batch
+from tensorlite.primitives.shapes import (
+    reshape,
+    swap_leading,
+    with_batch,
+)
 
 _WORKSPACE = 1 << 19  # Elements, about what a core's cache holds.
 _FEWEST_COLUMNS = 1024  # With fewer, a matrix product spends its time reading the weights.
@@ -92,12 +96,8 @@ def _merge(x: Any, axis: int) -> Any:
     return reshape(x, shape=(*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
 
 
-def _swap_leading(x: Any) -> Any:
-    return permute(x, axes=(1, 0, *range(2, x.ndim)))
-
-
 def _as_groups(images: Any, is_batched: bool, size: Any) -> Any:
-    return _merge(_swap_leading(with_batch(images, is_batched, size)), 1)
+    return _merge(swap_leading(with_batch(images, is_batched, size)), 1)
 
 
 def _filter_batch(primitive: Primitive, size: Any, batched: Sequence[bool], x: Any, weight: Any, **params: Any) -> Any:
@@ -105,7 +105,7 @@ def _filter_batch(primitive: Primitive, size: Any, batched: Sequence[bool], x: A
         out = primitive(_merge(x, 0), weight, **params)
         return reshape(out, shape=(*x.shape[:2], *out.shape[1:]))
     out = primitive(_as_groups(x, batched[0], size), _merge(weight, 0), **{**params, "groups": size * params["groups"]})
-    return _swap_leading(reshape(out, shape=(out.shape[0], size, out.shape[1] // size, *out.shape[2:])))
+    return swap_leading(reshape(out, shape=(out.shape[0], size, out.shape[1] // size, *out.shape[2:])))
 
 
 def _correlate_batch(size: Any, batched: Sequence[bool], x: Any, y: Any, *, window: Window, groups: int) -> Any:

@@ -13,7 +13,7 @@ from tensorlite.core.primitive import Primitive, Support
 from tensorlite.core.sizes import Shape
 from tensorlite.core.value import Spec
 from tensorlite.primitives.neural.windows import Window, pieces, summing_dtype, taps
-from tensorlite.primitives.shapes import with_batch
+from tensorlite.primitives.shapes import all_with_batch
 
 _WORKSPACE = 1 << 16  # Elements of the result that are found together, so that they stay in the cache.
 
@@ -102,7 +102,7 @@ max_pool: Primitive = Primitive(
     batch=lambda size, batched, x, **params: max_pool(x, **params),
     kernel=lambda xp: partial(_max_pool, xp),
     support=Support.SELECTS,
-    outline=lambda xp, x, out: (None, (None, out[1])),
+    shrink_saved=lambda xp, x, out: (None, (None, out[1])),
     multiple=True,
 )
 """Returns the largest floats, and their flat indices within the last axes, of these `extents`. The first tie wins."""
@@ -113,7 +113,7 @@ max_unpool: Primitive = Primitive(
     infer=lambda y, indices, extents: Spec(_spread_shape(y, extents), y.dtype),
     vjp=[_max_unpool_vjp, None],
     batch=lambda size, batched, y, indices, extents: max_unpool(
-        with_batch(y, batched[0], size), with_batch(indices, batched[1], size), extents=extents
+        *all_with_batch(size, batched, (y, indices)), extents=extents
     ),
     kernel=lambda xp: partial(_max_unpool, xp),
     support=Support.MOVES,

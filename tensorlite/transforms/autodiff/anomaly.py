@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.batching import raw_array
-from tensorlite.core.cotangents import Owned, Patch, PerResult
+from tensorlite.core.cotangents import parts_of
 from tensorlite.core.errors import TraceError, user_line
 from tensorlite.core.modes import current, using
 from tensorlite.core.value import Value
@@ -18,13 +18,8 @@ from tensorlite.handle.memory import Handle
 
 
 def _is_finite(thing: Any) -> bool:
-    if type(thing) is Value:
-        return thing.dtype.kind in "biu" or bool(np.isfinite(thing.device.to_host(raw_array(thing))).all())
-    if type(thing) in (Patch, Owned):
-        return _is_finite(thing.values if type(thing) is Patch else thing.array)
-    if isinstance(thing, tuple | list | PerResult):
-        return all(map(_is_finite, thing.values() if type(thing) is PerResult else thing))
-    return not isinstance(thing, float | complex) or bool(np.isfinite(thing))
+    parts = [x.device.to_host(raw_array(x)) if type(x) is Value else x for x in parts_of(thing)]
+    return all(np.isfinite(x).all() for x in parts if isinstance(x, np.ndarray | np.generic | float | complex))
 
 
 class _Detector(Journal):

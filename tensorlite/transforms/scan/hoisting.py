@@ -1,8 +1,8 @@
-"""Taking out of a loop's body the work that no turn has to wait for, to do it for all turns at once.
+"""Hoisting: moving work that is not sequential out of a loop's body, to do it for all iterations at once.
 
 What depends on no carried value is done before the loop, and what no carried value depends on, after it. A carried
 value that only adds up terms becomes their sum, and a sum of matrix products becomes one product. Each value that
-moves is stored for every turn, so it moves only if it is small beside what the loop stores anyway.
+moves is stored for every iteration, so it moves only if it is small beside what the loop stores anyway.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _LINEAR = (add, subtract, negative, shapes.copy, shapes.permute, shapes.reshape,
 
 
 class Total(NamedTuple):
-    """The sum of a Var over all turns: an instruction on the totals of its operands, or on what is stacked."""
+    """The sum of a Var over all iterations: an instruction on the totals of its operands, or on what is stacked."""
 
     var: Var | None
     """None stands for the value that the sum starts from."""
@@ -126,7 +126,7 @@ def plan(body: Program, fixed: int, carried: int, length: int) -> Plan:
 
 def _divide(body: Program, states: list[Var], slices: list[Var], limit: int) -> tuple[Plan, set[Var]]:
     """Return the plan that moves no value of over `limit` elements, and the Vars that it stacks for that."""
-    steady = {*body.constants, *body.inputs} - {*states, *slices}
+    invariant = {*body.constants, *body.inputs} - {*states, *slices}
     results = body.outputs[len(states) :]
 
     def can_move(instruction: Instruction) -> bool:
@@ -134,33 +134,33 @@ def _divide(body: Program, states: list[Var], slices: list[Var], limit: int) -> 
         if primitive.multiple or isinstance(primitive.batch, str) or can_fail(instruction):
             return False
         touched = _vars(instruction)
-        return steady.issuperset(touched) or all(
-            x in steady or x.size <= limit for x in (*touched, *instruction.results)
+        return invariant.issuperset(touched) or all(
+            x in invariant or x.size <= limit for x in (*touched, *instruction.results)
         )
 
-    early, stuck, free = steady.union(slices), [], set[Var]()
+    early, immovable, free = invariant.union(slices), [], set[Var]()
     for instruction in body.instructions:
         if not can_move(instruction):
-            stuck.append(instruction)
+            immovable.append(instruction)
         elif early.issuperset(_vars(instruction)):
             early.update(instruction.results)
-            if steady.issuperset(_vars(instruction)):
-                steady.update(instruction.results)
+            if invariant.issuperset(_vars(instruction)):
+                invariant.update(instruction.results)
             if instruction.primitive.view or instruction.primitive is shapes.full:
                 free.update(instruction.results)  # These cost nothing where they are used, and a copy if stored.
 
     totals = _totals(body, states, limit)
     looped = [at for at in range(len(states)) if at not in totals]
     ends, wanted = [body.outputs[at] for at in looped], [*results, *(x for t in totals.values() for x in t.needs)]
-    checks = [var for instruction in stuck if can_fail(instruction) for var in instruction.results]
+    checks = [var for instruction in immovable if can_fail(instruction) for var in instruction.results]
     used = {id(instruction) for instruction in _needed(body.instructions, [*ends, *wanted, *checks])[0]}
-    anchors = [*ends, *(var for instruction in stuck if id(instruction) in used for var in instruction.results)]
+    anchors = [*ends, *(var for instruction in immovable if id(instruction) in used for var in instruction.results)]
     inside, taken = _needed(body.instructions, anchors, early - free)
     made = {var for instruction in inside for var in instruction.results} - early
     after, handed = _needed(body.instructions, wanted, early | made)
 
-    fixed = [var for var in taken if var in steady and var not in body.constants]
-    sliced, stacked = [var for var in taken if var in early - steady], [var for var in handed if var not in early]
+    fixed = [var for var in taken if var in invariant and var not in body.constants]
+    sliced, stacked = [var for var in taken if var in early - invariant], [var for var in handed if var not in early]
     outputs = [*fixed, *sliced, *(var for var in handed if var in early)]
     constants = {var: value for var, value in body.constants.items() if var in taken}
     found = Plan(
@@ -171,4 +171,4 @@ def _divide(body: Program, states: list[Var], slices: list[Var], limit: int) -> 
         Program(handed, {}, after, wanted),
         totals,
     )
-    return found, {*outputs, *stacked} - {*steady, *slices, *results}
+    return found, {*outputs, *stacked} - {*invariant, *slices, *results}

@@ -1,4 +1,4 @@
-"""The `scan` primitive: a program run once for each slice of some arrays, with values carried from turn to turn."""
+"""The `scan` primitive: a program run once for each slice of some arrays, with values carried between iterations."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from tensorlite.graph.cache_key import key_of
 from tensorlite.graph.replay import replay
 from tensorlite.graph.rewrites import can_fail, prune, record, specialize
 from tensorlite.primitives.calls import by_operand, present
-from tensorlite.primitives.shapes import copy, join, permute, reshape, subscript, with_batch
+from tensorlite.primitives.shapes import copy, stack, subscript, swap_leading, with_batch
 from tensorlite.transforms.routine import Routine, replay_batched
 from tensorlite.transforms.scan import hoisting
 from tensorlite.transforms.scan.runner import Runner
 
-_FEWEST_TURNS = 16  # With fewer, hoisting saves less than it costs.
+_FEWEST_ITERATIONS = 16  # With fewer, hoisting saves less than it costs.
 
 
 @lru_cache(maxsize=32)
-def _shelf(*key: Any) -> dict[int, Loop]:
+def _cache_slot(*key: Any) -> dict[int, Loop]:
     return {}
 
 
@@ -44,7 +44,7 @@ class Loop:
         self._derived: dict[Any, Loop] = {}
 
     def __repr__(self) -> str:
-        return f"<loop {id(self):x}: {self.length} turns of {len(self.body.instructions)} operations>"
+        return f"<loop {id(self):x}: {self.length} iterations of {len(self.body.instructions)} operations>"
 
     def with_sizes(self, lookup: Any) -> Loop:
         """Return the loop with numbers for its named sizes."""
@@ -80,17 +80,17 @@ class Loop:
         return self.with_body(prune(Program(body.inputs, body.constants, body.instructions, outputs)))
 
     @lazy
-    def unrecorded(self) -> list[Var]:
-        """The carried inputs that are not among the stacked results. Backward needs them all, for every turn."""
+    def unstacked(self) -> list[Var]:
+        """The carried inputs that are not among the stacked results. Backward needs them all, for every iteration."""
         return [var for var in self.split(self.body.inputs)[1] if var not in self.body.outputs[self.carried :]]
 
     @lazy
     def history(self) -> Loop:
-        return self.stacking(self.unrecorded)
+        return self.stacking(self.unstacked)
 
     @lazy
     def with_history(self) -> Loop:
-        return self.stacking(self.body.outputs[self.carried :] + self.unrecorded)
+        return self.stacking(self.body.outputs[self.carried :] + self.unstacked)
 
     @lazy
     def hoisted(self) -> tuple[hoisting.Plan, Loop]:
@@ -102,16 +102,16 @@ class Loop:
         recorder = current().recorder
         if recorder is not None and not recorder.keeps_program and self.length:
             return self._unrolled(*self.split(inputs))
-        loop = self._first_of_its_kind()
-        return loop._scan(inputs) if self.names or self.length < _FEWEST_TURNS else loop._hoisted_scan(inputs)
+        loop = self._canonical()
+        return loop._scan(inputs) if self.names or self.length < _FEWEST_ITERATIONS else loop._hoisted_scan(inputs)
 
-    def _first_of_its_kind(self) -> Loop:
+    def _canonical(self) -> Loop:
         """Return an equal loop that has been compiled and differentiated already, since each `scan` records anew."""
         key = None if self.names else key_of(self.body)
         return (
             self
             if key is None
-            else _shelf(key, self.fixed, self.carried, self.length, self.reverse).setdefault(0, self)
+            else _cache_slot(key, self.fixed, self.carried, self.length, self.reverse).setdefault(0, self)
         )
 
     def _hoisted_scan(self, inputs: Sequence[Value]) -> list[Value]:
@@ -134,13 +134,13 @@ class Loop:
         return carry + [y if any(y is x for x in results) else copy(y, order="C") for y in ys]
 
     def _unrolled(self, fixed: list[Value], carry: list[Value], sliced: list[Value]) -> list[Value]:
-        """Run turn by turn, so that `detect_anomaly` sees each operation."""
+        """Run one iteration at a time, so that `detect_anomaly` sees each operation."""
         step, rows = -1 if self.reverse else 1, []
-        for turn in range(self.length)[::step]:
-            results = replay(self.body, [*fixed, *carry, *(subscript(x, index=(turn, ...)) for x in sliced)])
+        for iteration in range(self.length)[::step]:
+            results = replay(self.body, [*fixed, *carry, *(subscript(x, index=(iteration, ...)) for x in sliced)])
             carry = results[: self.carried]
-            rows.append([reshape(y, shape=(1, *y.shape)) for y in results[self.carried :]])
-        return carry + [join(column, 0) for column in zip(*rows[::step], strict=True)]
+            rows.append(results[self.carried :])
+        return carry + [stack(column) for column in zip(*rows[::step], strict=True)]
 
     def _scan(self, inputs: Sequence[Value]) -> list[Value]:
         count = len(self.body.outputs)
@@ -168,7 +168,7 @@ class Loop:
         given = list(compress(self.body.outputs[self.carried :], seeded[self.carried :]))
         groups = [fixed, *[summed + flowing] * channels, carried + sliced, *[given] * channels]
 
-        def turn(*values: Value) -> list[Value]:
+        def iteration(*values: Value) -> list[Value]:
             rest = iter(values)
             constants, *others = ([next(rest) for _ in group] for group in groups)
             carries, primals, seeds = others[:channels], others[channels], others[channels + 1 :]
@@ -180,7 +180,7 @@ class Loop:
                 part[: len(summed)] = [total + term for total, term in zip(carry[: len(summed)], part, strict=False)]
             return [g for part in parts for g in part[:kept]] + [g for part in parts for g in part[kept:]]
 
-        body = prune(record(turn, [Var(var, var.device) for group in groups for var in group]))
+        body = prune(record(iteration, [Var(var, var.device) for group in groups for var in group]))
         loop = Loop(body, self.fixed, channels * (len(summed) + len(flowing)), self.length, not self.reverse)
         self._derived[wanted, seeded, masked] = loop
         return loop
@@ -205,8 +205,8 @@ def _vjp(xp: Any, g: Any, out: Any, *inputs: Any, wanted: tuple[bool, ...], live
         for at in positions
     ]
     history = dict(zip(loop.body.outputs[loop.carried :], out[loop.carried :], strict=True))
-    if loop.unrecorded:
-        history.update(zip(loop.unrecorded, xp.scan(*inputs, loop=loop.history)[loop.carried :], strict=True))
+    if loop.unstacked:
+        history.update(zip(loop.unstacked, xp.scan(*inputs, loop=loop.history)[loop.carried :], strict=True))
     seeds = present(*(channel[loop.carried :] for channel in channels))
     operands = [*fixed, *starts, *(history[var] for var in loop.split(loop.body.inputs)[1]), *sliced, *seeds]
     if xp is PRIMITIVES:
@@ -215,17 +215,13 @@ def _vjp(xp: Any, g: Any, out: Any, *inputs: Any, wanted: tuple[bool, ...], live
         with UNTAPED:
             results = [x.data for x in backward(*(Value(x, loop.body.outputs[0].device) for x in operands))]
     ends, stacked = results[: len(starts)], results[len(starts) :]
-    ordered = [x for at in range(len(channels)) for group in (ends, stacked) for x in _share(group, at, len(channels))]
+    ordered = [x for at in range(len(channels)) for group in (ends, stacked) for x in _chunk(group, at, len(channels))]
     return by_operand(ordered, asked, live is not None)
 
 
-def _share(items: Sequence[Any], index: int, count: int) -> Sequence[Any]:
+def _chunk(items: Sequence[Any], index: int, count: int) -> Sequence[Any]:
     size = len(items) // count
     return items[index * size :][:size]
-
-
-def _swapped(x: Value) -> Value:
-    return permute(x, axes=(1, 0, *range(2, x.ndim)))
 
 
 def _batch(size: Any, batched: Sequence[bool], *inputs: Value, loop: Loop) -> list[Value]:
@@ -241,10 +237,10 @@ def _batch(size: Any, batched: Sequence[bool], *inputs: Value, loop: Loop) -> li
     results = scan(
         *(x for x, _ in fixed),
         *(with_batch(x, flag, size) for x, flag in carried),
-        *(_swapped(x) if flag else x for x, flag in sliced),
+        *(swap_leading(x) if flag else x for x, flag in sliced),
         loop=Loop(body, loop.fixed, loop.carried, loop.length, loop.reverse),
     )
-    return [*results[: loop.carried], *map(_swapped, results[loop.carried :])]
+    return [*results[: loop.carried], *map(swap_leading, results[loop.carried :])]
 
 
 scan = Primitive(

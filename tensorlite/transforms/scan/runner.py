@@ -1,4 +1,4 @@
-"""Running the turns of a loop on raw arrays: with the body compiled once, or else one operation at a time."""
+"""Running the iterations of a loop on raw arrays: with the body compiled once, or else one operation at a time."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tensorlite.transforms.routine import Routine
 
 
 class Runner:
-    """A carried value that is also stacked lives in the rows of its stack: each turn reads one and writes the next.
+    """A carried value that is also stacked lives in its stack: each iteration reads a row and writes the next.
 
     Any other is updated in place.
     """
@@ -72,9 +72,9 @@ class Runner:
 
     def _stepwise(self, fixed: list[Any], carry: list[Any], sliced: list[Any]) -> list[Any]:
         stacks = [self.device.empty((self.length, *var.shape), var.dtype) for var in self.results]
-        for turn in range(self.length)[:: self.step]:
-            results = self.routine.run_stepwise([*fixed, *carry, *(x[turn] for x in sliced)])
+        for iteration in range(self.length)[:: self.step]:
+            results = self.routine.run_stepwise([*fixed, *carry, *(x[iteration] for x in sliced)])
             carry = results[: len(carry)]
             for stack, result in zip(stacks, results[len(carry) :], strict=True):
-                stack[turn] = result
+                stack[iteration] = result
         return [*map(self.device.namespace.copy, carry), *stacks]
