@@ -1,6 +1,6 @@
-"""From a program to a list of fused kernels, products and library calls, and a plan for their memory.
+"""Compiles a program to steps (fused kernels, matrix products and library calls) and a plan for their memory.
 
-`lowering` turns instructions into loops over strided memory, `inlining` computes cheap values where they are read,
-`inplace` makes writes happen in place, `fusion` groups the loops into kernels, `schedule` decides where outputs are
-written, and `allocation` lays out the rest. Vectors and threads are left to the device.
+`schedule` runs the passes. `lowering` turns instructions into loops over strided memory, `inlining` recomputes cheap
+values where they are read, `inplace` lets writes reuse their base's buffer, and `fusion` groups loops into kernels.
+The device then chooses vectors and threads, and has `allocation` lay out the temporaries.
 """

@@ -1,4 +1,4 @@
-"""The memory plan: intermediate buffers share one arena, each holding its bytes only while it is in use."""
+"""Buffer allocation: temporaries share one arena, best fit first, and each holds its bytes only while it is live."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tensorlite.compiler.steps import Buffer, Kernel, Step
 
 ALIGNMENT = 64
-_WORTH_COVERING = 16 * 1024
+_MIN_REUSED_BYTES = 16 * 1024
 
 
 def plan(steps: Sequence[Step], reserved: int) -> int:
@@ -23,19 +23,19 @@ def plan(steps: Sequence[Step], reserved: int) -> int:
         for buffer in buffers:
             if buffer in last_use:
                 ending[last_use.pop(buffer)].append(buffer)
-                if old := _coverable(steps[position], buffer, ending[position]):
+                if old := _overwritable(steps[position], buffer, ending[position]):
                     ending[position].remove(old)
                     buffer.start = old.start
                 else:
-                    size = _take(holes, buffer, size)
+                    size = _allocate(holes, buffer, size)
         for buffer in ending.pop(position, ()):
-            _give_back(holes, buffer.start, buffer.start + _length(buffer))
+            _free(holes, buffer.start, buffer.start + _length(buffer))
     return size
 
 
-def _coverable(step: Step, new: Buffer, ending: list[Buffer]) -> Buffer | None:
+def _overwritable(step: Step, new: Buffer, ending: list[Buffer]) -> Buffer | None:
     """Return a buffer that a kernel reads for the last time, and over which it can write `new`."""
-    if not isinstance(step, Kernel) or new.bytes < _WORTH_COVERING:
+    if not isinstance(step, Kernel) or new.bytes < _MIN_REUSED_BYTES:
         return None
     written = {store.access.buffer: store for store in step.stores}
     alike = [old for old in ending if (old.size, old.bytes) == (new.size, new.bytes) and old not in written]
@@ -46,7 +46,7 @@ def _length(buffer: Buffer) -> int:
     return max(1, -(-buffer.bytes // ALIGNMENT)) * ALIGNMENT
 
 
-def _take(holes: list[tuple[int, int]], buffer: Buffer, size: int) -> int:
+def _allocate(holes: list[tuple[int, int]], buffer: Buffer, size: int) -> int:
     """Put a buffer in the smallest hole that fits, or at the end. Return the arena's new size."""
     length = _length(buffer)
     fitting = [hole for hole in holes if hole[1] - hole[0] >= length]
@@ -60,7 +60,7 @@ def _take(holes: list[tuple[int, int]], buffer: Buffer, size: int) -> int:
     return size
 
 
-def _give_back(holes: list[tuple[int, int]], start: int, end: int) -> None:
+def _free(holes: list[tuple[int, int]], start: int, end: int) -> None:
     for hole in [hole for hole in holes if hole[1] == start or hole[0] == end]:
         holes.remove(hole)
         start, end = min(start, hole[0]), max(end, hole[1])

@@ -1,4 +1,4 @@
-"""Attention as plain products and loops, over a block of queries at a time where the scores would be large."""
+"""Decomposing attention into matrix products and loops, a block of queries at a time if the scores are large."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CAUSAL_QUERIES = 128  # Each block skips the keys that lie ahead of it, so smal
 _MOST_BLOCKS = 16  # Each is compiled. Beyond this, the ordinary kernel does the looping.
 
 
-def _block(query: Any, scoring: Scoring) -> int:
+def _block_size(query: Any, scoring: Scoring) -> int:
     most = _MOST_QUERIES_PER_FEATURE * query.shape[-1]
     return min(most, max(_CAUSAL_QUERIES, -(-query.shape[-2] // 4))) if scoring.causal else most
 
@@ -34,13 +34,7 @@ def _blocks(size: int, scoring: Scoring, *operands: Any) -> Iterator[tuple[slice
     query, key, value, bias, seeds = operands
     for start in range(0, query.shape[-2], size):
         run, seen = slice(start, start + size), slice(0, start + size if scoring.causal else None)
-        parts = [
-            subscript(query, **_rows(run)),
-            subscript(key, **_rows(seen)),
-            subscript(value, **_rows(seen)),
-            bias,
-            seeds,
-        ]
+        parts = [subscript(query, **_rows(run)), *(subscript(x, **_rows(seen)) for x in (key, value)), bias, seeds]
         if type(bias) is not int:
             parts[3] = subscript(bias, index=(..., run if bias.shape[-2] > 1 else slice(None), seen))
         if type(seeds) is not int:
@@ -49,15 +43,15 @@ def _blocks(size: int, scoring: Scoring, *operands: Any) -> Iterator[tuple[slice
 
 
 def _forward(xp: Any, *operands: Any, scoring: Scoring) -> Any:
-    blocks = _blocks(_block(operands[0], scoring), scoring, *operands)
+    blocks = _blocks(_block_size(operands[0], scoring), scoring, *operands)
     results = [composed_attention(xp, *parts, scoring=scoring, first=run.start) for run, _, parts in blocks]
     return join(results, results[0].ndim - 2) if len(results) > 1 else results[0]
 
 
 def _backward(xp: Any, g: Any, *operands: Any, scoring: Scoring) -> Any:
-    size = _block(operands[0], scoring)
+    size = _block_size(operands[0], scoring)
     if size < g.shape[-2]:
-        size //= 2  # It holds two arrays of scores. And they are computed again, not kept since the forward pass.
+        size //= 2  # The backward pass holds two arrays of scores for each block.
     of_queries, totals = [], [xp.full(xp.cast(0, dtype=x.dtype), shape=x.shape) for x in operands[1:3]]
     for run, seen, parts in _blocks(size, scoring, *operands):
         of_query, *shares = composed_gradients(xp, subscript(g, **_rows(run)), *parts, scoring=scoring, first=run.start)
@@ -74,6 +68,6 @@ def choose(instruction: Instruction) -> Any:
     query, key = instruction.operands[-5:-3]
     if key.dtype.char not in "fd" or not query.size or not key.size:
         return None
-    if query.shape[-2] > _MOST_BLOCKS * _block(query, instruction.params["scoring"]):
+    if query.shape[-2] > _MOST_BLOCKS * _block_size(query, instruction.params["scoring"]):
         return None
     return _forward if instruction.primitive is attention else _backward

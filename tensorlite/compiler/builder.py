@@ -1,4 +1,4 @@
-"""The building blocks of lowering. Views cost nothing here: they only change the layout that a loop reads through."""
+"""The builder that lowering adds operations with. A view adds none: it changes the layout that a loop reads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.compiler.operations import Array, Body, Literal, Loop, Matmul, Operation, Ref
-from tensorlite.compiler.steps import Buffer, Statement
+from tensorlite.compiler.steps import Access, Buffer, Statement
 from tensorlite.compiler.strides import coalesced_shape, reshaped
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
@@ -26,7 +26,7 @@ _MOVES = ("copy", "gather", "piecewise")
 
 
 class Unsupported(Exception):
-    """An instruction needs the library."""
+    """An instruction has no lowering, and stays a library call."""
 
 
 def permuted(x: Array, axes: Sequence[int]) -> Array:
@@ -37,8 +37,12 @@ def sliced(x: Array, *index: Any) -> Array:
     return x._replace(layout=x.layout.subscript(index))
 
 
+def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
+    return x._replace(layout=x.layout.broadcast(shape))
+
+
 def split_k(rows: int, inner: int, columns: int) -> int:
-    """Return into how many products to cut one that is deep and has a small result, so that threads can share it."""
+    """Return into how many parts to split the long inner axis of a small product, so that threads can share it."""
     return min(16, 2 * (inner // (8 * max(rows, columns, 32))))
 
 
@@ -60,8 +64,8 @@ class Builder:
         self.supports = supports
         self.operations: list[Operation] = []
         self._checked: dict[tuple[Any, int], Array] = {}
-        self.notes: dict[Array, Any] = {}
-        """What the lowering of one primitive knows of its result, for the lowering of another."""
+        self.pool_indices: dict[Array, Any] = {}
+        """For the indices of a `max_pool` whose windows do not overlap, their narrow form, for `max_unpool`."""
         self._counter = Operation(Buffer(0, INDEX))
         """Stands for an array whose elements are their own offsets."""
 
@@ -135,14 +139,20 @@ class Builder:
         return Ref(self.loop(name, operands, layout, Buffer(layout.size, dtype), order, detail), layout)
 
     def piecewise(self, parts: Sequence[Array], edges: Mapping[int, tuple[int, ...]]) -> Ref:
-        """Choose among arrays of one shape: along the first axis in `edges`, each gives way to the next at an edge.
+        """Select among arrays of one shape by position: along the first axis in `edges`, an edge starts the next one.
 
-        Any further axis has two edges, outside of which the first part is chosen.
+        Any further axis has two edges, outside of which the first part is selected.
         """
         shape = parts[0].layout.shape
         counters = [Layout(shape, tuple([int(at == axis) for at in range(len(shape))])) for axis in edges]
         positions = [Ref(self._counter, layout) for layout in counters]
         return self.map("piecewise", [*positions, *parts], parts[0].dtype, list(edges.values()))
+
+    @staticmethod
+    def empty(shape: tuple[int, ...], dtype: DType) -> Ref:
+        """Return an array for `update` to fill."""
+        buffer, layout = Access.temporary(shape, dtype)
+        return Ref(Operation(buffer), layout)
 
     def copy(self, x: Array) -> Ref:
         """Return `x` in a buffer of its own, in C order."""
@@ -165,16 +175,14 @@ class Builder:
             return x if x.dtype == dtype else self.map("cast", [x], dtype)
         try:
             with np.errstate(all="ignore"):
-                return (
-                    Literal(x.number.astype(dtype), x.layout)
-                    if type(x) is Literal
-                    else self.constant(np.array(x, dtype))
-                )
+                if type(x) is Literal:
+                    return Literal(x.number.astype(dtype), x.layout)
+                return self.constant(np.array(x, dtype))
         except OverflowError:
             raise Unsupported from None
 
     def filled(self, number: Any, dtype: DType, shape: tuple[int, ...]) -> Ref:
-        return self.copy(self.cast(number, dtype)._replace(layout=Layout(shape, (0,) * len(shape))))
+        return self.copy(broadcast(self.cast(number, dtype), shape))
 
     def reduce(self, combine: str, x: Array, axes: Sequence[int], shape: tuple[int, ...]) -> Array:
         if not self.supports(combine, [x.dtype] * 3):
@@ -183,7 +191,7 @@ class Builder:
         count = math.prod(domain[axis] for axis in axes)
         if not x.layout.size:
             return self.filled(combine == "multiply", x.dtype, shape)
-        if count <= _SHORT:  # Written out, the terms fuse with what follows.
+        if count <= _SHORT:  # Unrolled, the reduction is pointwise and fuses with what follows.
             picks = itertools.product(*(range(size) if at in axes else [slice(None)] for at, size in enumerate(domain)))
             total, *terms = (sliced(x, *pick) for pick in picks)
             for term in terms:
@@ -195,7 +203,7 @@ class Builder:
         return self.reshape(Ref(loop, kept), shape)
 
     def update(self, base: Ref, values: Array, target: Layout, combine: str | None = None, shift: Any = None) -> Ref:
-        """Write into a whole array. `inplace` gives the result the base's buffer if nothing reads that later."""
+        """Return `base` with `values` written at `target`. The `inplace` pass later gives both one buffer."""
         operands, order = ([values], target.order) if shift is None else ([values, shift], range(len(target.shape)))
         buffer = Buffer(base.layout.size, base.dtype)
         loop = self.loop("copy", operands, target, buffer, order, combine=combine, base=base.source)
@@ -226,21 +234,19 @@ class Builder:
             return self.reshape(product, shape)
         tiled = min(rows, inner, columns) > 1 and rows * inner * columns >= _SMALLEST_TILED_PRODUCT
         if tiled and not stack and x.dtype.itemsize >= 4 and (parts := split_k(rows, inner, columns)) > 1:
-            return self._product_in_parts(x, y, parts)
+            return self._split_k_product(x, y, parts)
         if tiled and self.supports("matmul", [x.dtype] * 3):
             pair = [self.stored(each) for each in (x, y)]
             return self.product([Ref(source, at.broadcast((*stack, *at.shape[-2:]))) for source, at in pair], shape)
         left, right = sliced(x, ..., None), sliced(y, ..., None, slice(None), slice(None))
         return self.reduce("add", self.map("multiply", [left, right], x.dtype), [len(shape) - 1], shape)
 
-    def _product_in_parts(self, x: Array, y: Array, parts: int) -> Array:
+    def _split_k_product(self, x: Array, y: Array, parts: int) -> Array:
         (rows, inner), columns = x.layout.shape, y.layout.shape[1]
         length, whole = inner // parts, inner // parts * parts
         left = permuted(self.reshape(sliced(x, ..., slice(whole)), (rows, parts, length)), (1, 0, 2))
-        products = self.matmul(
-            left, self.reshape(sliced(y, slice(whole)), (parts, length, columns)), (parts, rows, columns)
-        )
-        total = self.reduce("add", products, [0], (rows, columns))
+        right = self.reshape(sliced(y, slice(whole)), (parts, length, columns))
+        total = self.reduce("add", self.matmul(left, right, (parts, rows, columns)), [0], (rows, columns))
         if whole == inner:
             return total
         rest = self.matmul(sliced(x, ..., slice(whole, None)), sliced(y, slice(whole, None)), (rows, columns))

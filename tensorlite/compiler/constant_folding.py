@@ -1,4 +1,4 @@
-"""Working out once whatever depends on constants alone, such as the inverse of a captured matrix."""
+"""Constant folding: evaluating at compile time what depends on constants alone, such as a fixed matrix's inverse."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _MOST_BYTES = 64 << 20
 
 
 def fold_constants(program: Program) -> Program:
-    """Return a program that needs pruning. What only repeats a few numbers is left, since fusion makes it free."""
+    """Return a program that needs pruning. Views and fills stay instructions, since fusion makes them free."""
     constants = dict(program.constants)
     known = {var: value.data for var, value in constants.items() if not isinstance(value.data, Spec)}
-    numbers = {var: var.size for var in known}
+    numbers = {var: var.size for var in known}  # The elements of each, without those that a broadcast repeats.
     kept, room = [], _MOST_BYTES
     for instruction in program.instructions:
         primitive, operands, _, results, *_ = instruction

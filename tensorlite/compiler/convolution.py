@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlite.compiler.builder import INDEX, Builder, Unsupported, permuted, sliced, split_k
-from tensorlite.compiler.operations import Array, Operation, Ref
-from tensorlite.compiler.steps import Buffer
+from tensorlite.compiler.operations import Array, Ref
 from tensorlite.core.layout import Layout
 from tensorlite.primitives.neural.windows import Window
 
@@ -44,14 +43,11 @@ def padded(build: Builder, images: Array, window: Window, fill: float) -> Array:
     inside = images.layout.subscript((slice(None), *kept))
     starts = [max(before, 0) for _, (before, _) in pairs]
     spans = [slice(start, start + size) for start, size in zip(starts, inside.shape[1:], strict=False)]
-    whole = Layout.dense(shape)
-    result = Ref(Operation(Buffer(whole.size, images.dtype)), whole)
+    result, whole, filler = build.empty(shape, images.dtype), Layout.dense(shape), build.cast(fill, images.dtype)
     result = build.update(result, images._replace(layout=inside), whole.subscript((slice(None), *spans)))
     for axis, span in enumerate(spans):
         for margin in (slice(span.start), slice(span.stop, None)):
-            result = build.update(
-                result, build.cast(fill, images.dtype), whole.subscript((slice(None), *spans[:axis], margin))
-            )
+            result = build.update(result, filler, whole.subscript((slice(None), *spans[:axis], margin)))
     return result
 
 
@@ -71,7 +67,7 @@ def _offsets(layout: Layout) -> np.ndarray:
 
 
 def _patch_product(build: Builder, x: Array, right: Array, window: Window, transposed: bool) -> Array:
-    """Multiply each part of the batch and group's patches, or their transpose, by its matrix in `right`."""
+    """Multiply the patches of each batch slice and group, or their transpose, by the matching matrix in `right`."""
     parts, groups, inner, columns = right.layout.shape
     if not columns or not inner or not x.layout.size or not build.supports("matmul", [x.dtype] * 3):
         raise Unsupported
@@ -150,12 +146,7 @@ class _Phase(NamedTuple):
 
 
 def _phases(window: Window, axis: int, extent: int, positions: int) -> list[_Phase]:
-    size, stride, before, dilation = (
-        window.size[axis],
-        window.stride[axis],
-        window.padding[axis][0],
-        window.dilation[axis],
-    )
+    size, stride, (before, _), dilation = list(zip(*window, strict=True))[axis]
     phases, common = [], math.gcd(stride, dilation)
     for first in range(min(stride, extent)):
         if taps := [tap for tap in range(size) if (first + before - tap * dilation) % stride == 0]:
@@ -173,17 +164,14 @@ def convolve_transposed(
     if math.prod(window.stride) > _MOST_PHASES:
         raise Unsupported
     outputs, channels, *size = weight.layout.shape
-    swapped = permuted(
-        build.reshape(weight, (groups, outputs // groups, channels, *size)), (0, 2, 1, *range(3, window.ndim + 3))
-    )
+    grouped = build.reshape(weight, (groups, outputs // groups, channels, *size))
+    swapped = permuted(grouped, (0, 2, 1, *range(3, window.ndim + 3)))
     swapped = build.reshape(swapped, (groups * channels, outputs // groups, *size))
     result = build.filled(0, y.dtype, (y.layout.shape[0], *extents, groups * channels))
     for phase in itertools.product(*map(partial(_phases, window), range(window.ndim), extents, y.layout.shape[2:])):
         pixels, taps, lengths, padding, dilation = zip(*phase, strict=True)
-        filters = sliced(swapped, ..., *taps)
-        (part,) = convolve_images(
-            build, y, filters, window=Window(lengths, (1,) * window.ndim, padding, dilation), groups=groups
-        )
+        unstrided = Window(lengths, (1,) * window.ndim, padding, dilation)
+        (part,) = convolve_images(build, y, sliced(swapped, ..., *taps), window=unstrided, groups=groups)
         if max(window.stride) == 1:
             return [part]
         result = build.update(result, channels_last(part), result.layout.subscript((slice(None), *pixels)))

@@ -1,15 +1,25 @@
-"""Grouping loops into kernels, in one pass and without computing anything twice.
+"""Loop fusion: grouping loops into kernels, in one pass and without computing anything twice.
 
-Each loop runs as early as it can: in the kernel or after the product that makes its newest operand, if it can be
-made to walk that operand in step. Failing that, it joins a kernel that loads one of its operands anyway. A value is
-stored only if a later step wants it too.
+A loop joins the kernel, or the epilogue of the product, that produces its newest operand, if each iteration can then
+read the element that the same iteration produced. Failing that, it joins a kernel that loads one of its operands
+anyway. A value is stored only if a later step reads it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from tensorlite.compiler.operations import Body, Call, Loop, Matmul, Operation, Ref, Triangular, code_length
+from tensorlite.compiler.operations import (
+    MAX_CODE_LENGTH,
+    Body,
+    Call,
+    Loop,
+    Matmul,
+    Operation,
+    Ref,
+    Triangular,
+    code_length,
+)
 from tensorlite.compiler.steps import (
     Access,
     Buffer,
@@ -24,7 +34,6 @@ from tensorlite.compiler.steps import (
 from tensorlite.compiler.strides import matching_order, reshaped, split_shape
 from tensorlite.core.layout import Layout
 
-_LONGEST_CODE = 1200  # LLVM's time grows faster than a function's length.
 _SMALL = 1024  # Points. Unrelated loops of this size share a kernel, which saves compiling one.
 
 
@@ -37,8 +46,8 @@ class Group:
         self.loops: list[Loop] = []
         self.is_open = isinstance(first, Matmul) or (isinstance(first, Loop) and first.shift is None)
         self.shape = first.target.squeeze().shape if isinstance(first, Loop | Matmul) else ()
-        self.made: dict[Operation, Layout] = {first: first.target.squeeze()} if isinstance(first, Matmul) else {}
-        """How it walks each array that a further loop could take from registers."""
+        self.produced: dict[Operation, Layout] = {first: first.target.squeeze()} if isinstance(first, Matmul) else {}
+        """The layout in which it produces each array that a further loop could take from registers."""
         self.loaded: dict[Operation, Layout] = {}
         self.operands: set[Ref] = set()
         self.cuts: set[tuple[int, int]] = set()
@@ -49,23 +58,23 @@ class Group:
         self.loaded.update(ref for ref in loop.operands if all(ref.layout.strides))
         self.operands.update(ref for ref in loop.operands if any(ref.layout.strides))
         if loop.is_map:
-            self.made[loop] = loop.target
+            self.produced[loop] = loop.target
         self.cuts |= loop.cuts or set()
         self.length += len(loop.body)
 
-    def take(self, loop: Loop, anchor: Ref | None, is_mine: Callable[[Operation], bool]) -> bool:
-        """Add a loop if it fits, once it walks `anchor` as this group does."""
+    def try_add(self, loop: Loop, anchor: Ref | None, is_mine: Callable[[Operation], bool]) -> bool:
+        """Add a loop if it can be fused, with its axes rearranged to read `anchor` in this group's order."""
         fitted, shape = (loop, loop.target.shape) if anchor is None else self._aligned(loop, anchor)
         if fitted is None or (cuts := fitted.cuts) is None:
             return False
         if shape != self.shape and (anchor is None or self.cuts or isinstance(self.first, Matmul)):
             return False
-        if code_length(self.length + len(loop.body), self.cuts | cuts) > _LONGEST_CODE:
+        if code_length(self.length + len(loop.body), self.cuts | cuts) > MAX_CODE_LENGTH:
             return False
         if isinstance(self.first, Matmul) and not _suits_epilogue(fitted):
             return False
         for at, (source, layout) in enumerate(fitted.operands):
-            if is_mine(source) and (source not in self.made or layout != reshaped(self.made[source], shape)):
+            if is_mine(source) and (source not in self.produced or layout != reshaped(self.produced[source], shape)):
                 return False
             if is_mine(source) and at in fitted.indirect:
                 return False
@@ -73,7 +82,7 @@ class Group:
             self.shape = shape
             for member in self.loops:
                 member.become(member.with_layouts(lambda layout: reshaped(layout, shape)))
-            for views in (self.made, self.loaded):
+            for views in (self.produced, self.loaded):
                 views.update({source: reshaped(layout, shape) for source, layout in views.items()})
         loop.become(fitted)
         self.add(loop)
@@ -81,7 +90,7 @@ class Group:
 
     def _aligned(self, loop: Loop, anchor: Ref) -> tuple[Loop | None, tuple[int, ...]]:
         """Return a loop over this group's points, and their shape, which may cut some of the group's axes."""
-        mine, theirs = anchor.layout, self.made.get(anchor.source) or self.loaded.get(anchor.source)
+        mine, theirs = anchor.layout, self.produced.get(anchor.source) or self.loaded.get(anchor.source)
         if mine == theirs or theirs is None:
             return theirs and loop, self.shape
         cut, shape = split_shape(mine, theirs), split_shape(theirs, mine)
@@ -104,22 +113,22 @@ def fuse(
 ) -> list[Step]:
     """Return the steps. Outputs in `state` wait for earlier checks, and for readers of the input they replace."""
     groups: list[Group] = []
-    home: dict[Operation, Group] = {}
+    group_of: dict[Operation, Group] = {}
     last_user: dict[Buffer, Group] = {}
     by_shape: dict[tuple[int, ...], Group] = {}
     stored = set(outputs)
-    after_checks = after_errors = 0
+    after_checks = after_errors = 0  # The first group after every check so far, and after every one that may raise.
 
     def place(loop: Loop) -> Group | None:
-        floor = max([home[ref.source].index for ref in loop.operands if ref.source in home], default=0)
+        earliest = max([group_of[ref.source].index for ref in loop.operands if ref.source in group_of], default=0)
         if loop.base is not None and loop.buffer in last_user:
-            floor = max(floor, last_user[loop.buffer].index + 1)
+            earliest = max(earliest, last_user[loop.buffer].index + 1)
         if loop in state:
-            floor = max(floor, after_errors if state[loop] is None else after_checks)
+            earliest = max(earliest, after_errors if state[loop] is None else after_checks)
             if (old := state[loop]) and (reader := last_user.get(old)):
-                floor = max(floor, reader.index + (not isinstance(reader.first, Loop)))
+                earliest = max(earliest, reader.index + (not isinstance(reader.first, Loop)))
         whole = [ref for ref in loop.operands if all(ref.layout.strides)]
-        choices: list[tuple[Group | None, Ref | None]] = [(home.get(ref.source), ref) for ref in whole]
+        choices: list[tuple[Group | None, Ref | None]] = [(group_of.get(ref.source), ref) for ref in whole]
         choices += [(last_user.get(ref.source.buffer), ref) for ref in whole]
         alike = by_shape.get(loop.target.shape)
         if alike and (
@@ -127,14 +136,14 @@ def fuse(
         ):
             choices.append((alike, None))
         for group, anchor in dict.fromkeys(choices):
-            is_ready = group is not None and group.is_open and group.index >= floor
-            if group and is_ready and group.take(loop, anchor, lambda source: home.get(source) is group):
+            is_ready = group is not None and group.is_open and group.index >= earliest
+            if group and is_ready and group.try_add(loop, anchor, lambda source: group_of.get(source) is group):
                 return group
         return None
 
     for operation in operations:
         if type(operation) is Operation:  # One of a library call's results.
-            home[operation] = last_user[operation.buffer] = home[operation.operands[0].source]
+            group_of[operation] = last_user[operation.buffer] = group_of[operation.operands[0].source]
             continue
         group = place(operation) if isinstance(operation, Loop) and operation.shift is None else None
         if group is None:
@@ -143,8 +152,8 @@ def fuse(
             if isinstance(operation, Loop):
                 group.add(operation)
                 by_shape[group.shape] = group
-        home[operation] = group
-        stored.update(ref.source for ref in operation.refs if home.get(ref.source) is not group)
+        group_of[operation] = group
+        stored.update(ref.source for ref in operation.refs if group_of.get(ref.source) is not group)
         for buffer in (operation.buffer, *(ref.source.buffer for ref in operation.refs)):
             if last_user.setdefault(buffer, group).index < group.index:
                 last_user[buffer] = group
@@ -170,12 +179,12 @@ def _step(group: Group, stored: Collection[Operation]) -> Step:
     if group.loops:
         for loop in group.loops:
             loop.become(loop.with_layouts(lambda layout: reshaped(layout, first.target.shape)))
-        # A product that nothing else reads is summed where the epilogue will put its own result.
-        hosts = [
+        # A product that only its epilogue reads needs no buffer: it accumulates in the epilogue's output.
+        targets = [
             loop for loop in group.loops if loop in stored and loop.is_map and loop.buffer.dtype == first.buffer.dtype
         ]
-        if hosts and first not in stored:
-            product.result = Access(hosts[0].buffer, hosts[0].target)
+        if targets and first not in stored:
+            product.result = Access(targets[0].buffer, targets[0].target)
         product.epilogue = _kernel(group, stored, {first: product.result})
     return product
 

@@ -1,4 +1,4 @@
-"""Recompute or store: writing a loop's expression into the loops that read it, whatever view they read it through."""
+"""Inlining: computing a loop's expression inside the loops that read it, where that beats storing it."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from tensorlite.compiler.operations import Body, Call, Loop, Operation, Ref, code_length
+from tensorlite.compiler.operations import MAX_CODE_LENGTH, Body, Call, Loop, Operation, Ref, code_length
 from tensorlite.compiler.steps import Statement, cost
 from tensorlite.compiler.strides import affine_map, reshaped, split_shape, unbroadcast
 
 _CHEAP = 8  # Additions and loads that are quicker to do again than to fetch their result from beyond the cache.
 _LONGEST_BODY = 48
-_LONGEST_CODE = 1200
 
 
-def needed(operations: Sequence[Operation], outputs: Collection[Operation]) -> list[Operation]:
+def drop_dead(operations: Sequence[Operation], outputs: Collection[Operation]) -> list[Operation]:
     """Return the operations that an output or a check depends on."""
     live, kept = set(outputs), []
     for operation in reversed(operations):
@@ -37,26 +36,27 @@ def inline(operations: Sequence[Operation], outputs: Collection[Operation]) -> l
     last_read = {source: max(map(place.__getitem__, each)) for source, each in readers.items()}
     stored = {*outputs, *(each.base for each in operations if isinstance(each, Loop))}
 
-    def is_worthwhile(loop: Loop, takers: list[Loop]) -> bool:
-        reads = [ref.layout.size for taker in takers for ref in taker.refs if ref.source is loop]
+    def is_worthwhile(loop: Loop, consumers: list[Loop]) -> bool:
+        reads = [ref.layout.size for consumer in consumers for ref in consumer.refs if ref.source is loop]
         sizes = {
             ref: min(unbroadcast(ref.layout).size, ref.source.buffer.size) * ref.dtype.itemsize for ref in loop.refs
         }
         if sum(reads) > loop.target.size:
-            return cost(loop.body) <= _CHEAP and _fits(sizes, loop) and (len(loop.body) == 1 or _is_gentle(reads, loop))
+            is_broadcast = len(loop.body) > 1 and max(reads) > 2 * loop.target.size  # It would run many times over.
+            return cost(loop.body) <= _CHEAP and _fits(sizes, loop) and not is_broadcast
         # It moves to a later time, so it must not keep more memory alive until then than its own result would.
         ending = [ref for ref in sizes if ref.source in place and ref.source not in outputs]
         return _fits({ref: sizes[ref] for ref in ending if last_read[ref.source] < last_read[loop]}, loop)
 
     kept = []
     for loop in operations:
-        takers = [each for each in readers[loop] if isinstance(each, Loop)]
-        movable = isinstance(loop, Loop) and loop.is_map and loop not in stored and not loop.fallible
-        if movable and isinstance(loop, Loop) and len(takers) == len(readers[loop]) and is_worthwhile(loop, takers):
-            rewritten = [_with_inlined(taker, loop) for taker in takers]
+        consumers = [each for each in readers[loop] if isinstance(each, Loop)]
+        is_free = loop not in stored and len(consumers) == len(readers[loop])
+        if is_free and isinstance(loop, Loop) and loop.is_map and not loop.fallible and is_worthwhile(loop, consumers):
+            rewritten = [_with_inlined(consumer, loop) for consumer in consumers]
             if all(rewritten):
-                for taker, new in zip(takers, filter(None, rewritten), strict=True):
-                    taker.become(new)
+                for consumer, new in zip(consumers, filter(None, rewritten), strict=True):
+                    consumer.become(new)
                 for ref in loop.refs:
                     last_read[ref.source] = max(last_read[ref.source], last_read[loop])
                 continue
@@ -68,11 +68,6 @@ def _fits(sizes: dict[Ref, int], loop: Loop) -> bool:
     """Say whether operands take no more memory than the result, apart from small ones such as a bias."""
     by_source = {ref.source: size for ref, size in sorted(sizes.items(), key=lambda item: item[1])}
     return sum(by_source.values()) <= 1.5 * loop.buffer.bytes
-
-
-def _is_gentle(reads: list[int], loop: Loop) -> bool:
-    """Say whether no reader would compute each element many times over, as one that broadcasts it does."""
-    return max(reads) <= 2 * loop.target.size
 
 
 def _with_inlined(reader: Loop, source: Loop) -> Loop | None:
@@ -104,4 +99,4 @@ def _with_inlined(reader: Loop, source: Loop) -> Loop | None:
     shift = None if reader.shift is None else moved[reader.shift]
     result = replace(reader, operands=list(places), body=body.statements, value=moved[reader.value], shift=shift)
     cuts = result.cuts
-    return None if cuts is None or (cuts and code_length(len(result.body), cuts) > _LONGEST_CODE) else result
+    return None if cuts is None or (cuts and code_length(len(result.body), cuts) > MAX_CODE_LENGTH) else result

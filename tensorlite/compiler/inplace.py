@@ -1,4 +1,4 @@
-"""Making writes happen in place: each takes over its base's buffer, once nothing can miss the old values."""
+"""In-place updates: each write reuses its base's buffer, after a copy of the old values that are still needed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _copy(ref: Ref) -> Loop:
 def in_place(operations: Sequence[Operation], outputs: Sequence[Operation]) -> list[Operation]:
     """Return the operations with the copies that let every write share its base's buffer.
 
-    Where little of the base is read later, that part is set aside first, so that a fill loop stays linear.
+    Where little of the base is read later, only that part is copied, so that a fill loop stays linear.
     """
     readers: dict[Operation, list[tuple[Operation, int]]] = defaultdict(list)
     needed_whole = set(outputs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.compiler import convolution, piecewise, pooling, triangular
-from tensorlite.compiler.builder import INDEX, Builder, Supports, Unsupported
+from tensorlite.compiler.builder import INDEX, Builder, Supports, Unsupported, broadcast
 from tensorlite.compiler.operations import Array, Call, Literal, Operation, Ref
 from tensorlite.compiler.steps import Access, Buffer
 from tensorlite.core.layout import Layout
@@ -18,15 +18,17 @@ from tensorlite.core.value import layout_of
 from tensorlite.primitives import indexing, pointwise, products, reductions, shapes
 
 _COMBINE = {reductions.sum: "add", reductions.prod: "multiply", reductions.max: "maximum", reductions.min: "minimum"}
-_PLACES = {reductions.argmax: "maximum", reductions.argmin: "minimum"}
-_SPECIAL = convolution.LOWERINGS | pooling.LOWERINGS | triangular.LOWERINGS
+_ARG_REDUCTIONS = {reductions.argmax: "maximum", reductions.argmin: "minimum"}
+_RULES = convolution.LOWERINGS | pooling.LOWERINGS | triangular.LOWERINGS
 _UFUNCS = {primitive: ufunc for ufunc, primitive in pointwise.UFUNCS.items()}
 # Operands that change no value, be it NaN or -0. Adding 0 is not among them.
 _NEUTRAL = {(pointwise.multiply, 0): 1, (pointwise.multiply, 1): 1, (pointwise.divide, 1): 1, (pointwise.power, 1): 1}
 
 
 class Lowering(Builder):
-    def __init__(self, program: Program, supports: Supports, whole: Collection[str] = ()) -> None:
+    """Lowers a whole program as it is constructed. `arrays` then has the array of each of its variables."""
+
+    def __init__(self, program: Program, supports: Supports, library_calls: Collection[str] = ()) -> None:
         super().__init__(supports)
         self.inputs = [Buffer(var.size, var.dtype, slot) for slot, var in enumerate(program.inputs)]
         self.arrays: dict[Var, Array] = {
@@ -36,13 +38,12 @@ class Lowering(Builder):
             self.arrays[var] = self.constant(value.device.to_host(value.data))
         for instruction in program.instructions:
             operands = [self.arrays[x] if type(x) is Var else x for x in instruction.operands]
-            special: Any = _SPECIAL.get(instruction.primitive.name)
+            name, params = instruction.primitive.name, instruction.params
+            rule: Any = _RULES.get(name)
             try:
-                if instruction.primitive.name in whole:
+                if name in library_calls:
                     raise Unsupported
-                results = (
-                    special(self, *operands, **instruction.params) if special else [self.lower(instruction, operands)]
-                )
+                results = rule(self, *operands, **params) if rule else [self.lower(instruction, operands)]
             except Unsupported:
                 results = self.call(instruction, operands)
             self.arrays.update(zip(instruction.results, results, strict=True))
@@ -59,15 +60,15 @@ class Lowering(Builder):
         if primitive is shapes.copy:
             return x  # Values never change, and outputs get memory of their own later.
         if primitive is shapes.full:
-            return x._replace(layout=x.layout.broadcast(shape))
+            return broadcast(x, shape)
         if primitive is shapes.iota:
             return self.constant(np.arange(params["size"], dtype=dtype))
         if primitive.pointwise:
             return self.pointwise(instruction, operands)
         if primitive in _COMBINE:
             return self.reduce(_COMBINE[primitive], x, params["axes"], shape)
-        if primitive in _PLACES:
-            return self.place(_PLACES[primitive], x, params["axes"], shape)
+        if primitive in _ARG_REDUCTIONS:
+            return self.arg_reduce(_ARG_REDUCTIONS[primitive], x, params["axes"], shape)
         if primitive is products.matmul:
             return self.matmul(x, operands[1], shape)
         if primitive is shapes.concatenate:
@@ -94,7 +95,7 @@ class Lowering(Builder):
                 return Literal(number, Layout(shape, (0,) * len(shape)))
         for at, x in enumerate(operands):
             if type(x) is Literal and result.kind in "fiu" and _NEUTRAL.get((primitive, at)) == x.number:
-                return operands[1 - at]._replace(layout=operands[1 - at].layout.broadcast(shape))
+                return broadcast(operands[1 - at], shape)
         if primitive is pointwise.power and type(operands[1]) is Literal and not operands[1].layout.shape:
             if operands[1].number == 0.5 and result.kind == "f":
                 return self.map("sqrt", operands[:1], result)
@@ -106,7 +107,7 @@ class Lowering(Builder):
         detail = (params["low"], params["high"], params["what"] is not None) if primitive is pointwise.bounded else None
         return self.map(primitive.name, operands, result, detail)
 
-    def place(self, combine: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    def arg_reduce(self, combine: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
         """Return the first position along one axis that holds the extreme value, or a NaN."""
         if len(axes) != 1:
             raise Unsupported
@@ -114,9 +115,8 @@ class Lowering(Builder):
         extreme = self.reduce(combine, x, axes, reductions.reduced_shape(domain, axes, True))
         hit = self.map("logical_or", [self.map("equal", [x, extreme], flag), self.map("isnan", [x], flag)], flag)
         counts = self.constant(np.arange(domain[axes[0]], dtype=INDEX).reshape(-1, *[1] * (len(domain) - 1 - axes[0])))
-        return self.reduce(
-            "minimum", self.map("where", [hit, counts, self.cast(domain[axes[0]], INDEX)], INDEX), axes, shape
-        )
+        candidates = self.map("where", [hit, counts, self.cast(domain[axes[0]], INDEX)], INDEX)
+        return self.reduce("minimum", candidates, axes, shape)
 
     def write(self, base: Array, values: Array, indices: list[Array], path: Any, combine: str | None) -> Array:
         if combine and not self.supports(combine, [base.dtype] * 3):
@@ -131,7 +131,7 @@ class Lowering(Builder):
                 return self.update(whole, Ref(changed.source, Layout.dense(target.shape)), target)
             target = layout
         if not indices and not combine and target.size == base.layout.size and target.is_contiguous:
-            return self.reshape(values._replace(layout=values.layout.broadcast(target.shape)), base.layout.shape)
+            return self.reshape(broadcast(values, target.shape), base.layout.shape)
         if not indices and (result := piecewise.overlay(self, base, values, target, combine)):
             return result
         target, shift = self.locate(target, indices) if indices else (target, None)
@@ -141,7 +141,7 @@ class Lowering(Builder):
         for position, x in enumerate(operands):
             if type(x) is Literal or (type(x) is Ref and not x.source.buffer.in_arena):
                 operands[position] = self.copy(x)
-        results = [Access(Buffer(var.size, var.dtype), Layout.dense(var.shape)) for var in instruction.results]
+        results = [Access.temporary(var.shape, var.dtype) for var in instruction.results]
         call = Call(
             results[0].buffer, operands, primitive=instruction.primitive, params=instruction.params, results=results
         )

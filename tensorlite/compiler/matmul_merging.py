@@ -1,6 +1,6 @@
-"""A sum of thin products as one deep product, which writes its result once.
+"""Rewrites `a @ b + c @ d + ...` as one product of the concatenated operands, which writes its result once.
 
-An unrolled recurrent network adds up such a product for each step, as the gradient of each of its weights.
+An unrolled recurrent network has such a sum, with a term for each step, as the gradient of each weight.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ _FEWEST_TERMS = 3
 
 
 class Sum(NamedTuple):
+    """The operands of the products that a value is the sum of, and whether it is that sum's transpose."""
+
     pairs: list[tuple[Var, ...]]
     transposed: bool
 

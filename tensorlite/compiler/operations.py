@@ -1,4 +1,4 @@
-"""The graph between lowering and fusion: whole-array operations that read each other through layouts."""
+"""The compiler's intermediate form: whole-array operations that read each other through layouts."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from tensorlite.compiler.steps import Access, Buffer, Statement, breakpoints
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
+
+MAX_CODE_LENGTH = 1200  # Statements in a kernel. LLVM's time grows faster than a function's length.
 
 
 @dataclass(eq=False)
@@ -73,7 +75,7 @@ class Loop(Operation):
     base: Operation | None = None
     """For a write into part of an array, what filled the buffer before."""
     shift: int | None = None
-    """A statement whose value moves each store."""
+    """For a scatter, the statement whose value is added to each store's offset."""
 
     @property
     def is_map(self) -> bool:
@@ -86,7 +88,7 @@ class Loop(Operation):
 
     @property
     def indirect(self) -> set[int]:
-        """The operands whose layouts do not say just what is read: those of gathers and joins."""
+        """The operands of gathers and of "piecewise" statements, whose layouts do not tell which elements are read."""
         body = self.body
         places = {each.detail for each in body if each.name == "load" and each.operands}
         joined = [body[at] for each in body if each.name == "piecewise" for at in each.operands]
@@ -94,7 +96,7 @@ class Loop(Operation):
 
     @property
     def cuts(self) -> set[tuple[int, int]] | None:
-        """The turning points of its joins, or None if a position has come to change along several axes."""
+        """The breakpoints of its "piecewise" statements, or None if the position of one varies along several axes."""
         points: set[tuple[int, int]] = set()
         for each in self.body:
             if each.name == "piecewise":
@@ -105,7 +107,7 @@ class Loop(Operation):
         return points
 
     def with_layouts(self, change: Callable[[Layout], Layout]) -> Loop:
-        """Return the same loop over its points in another arrangement."""
+        """Return the same loop with its axes reshaped or permuted."""
         operands = [Ref(source, change(layout)) for source, layout in self.operands]
         return replace(self, operands=operands, target=change(self.target))
 
@@ -120,7 +122,7 @@ def code_length(statements: int, cuts: Iterable[tuple[int, int]]) -> int:
 
 
 class Body:
-    """Collects statements, and keeps one of each."""
+    """Collects statements, and merges equal ones by value numbering."""
 
     def __init__(self) -> None:
         self.statements: list[Statement] = []
@@ -153,7 +155,7 @@ class Matmul(Operation):
 
 @dataclass(eq=False, kw_only=True)
 class Triangular(Operation):
-    """A `TriangularStep` into a part of a buffer. Its first operand, which it does not read, filled the other parts."""
+    """Fills one block of a buffer. Its first operand, which it does not read, filled the earlier blocks."""
 
     target: Layout
     unit: bool

@@ -1,4 +1,4 @@
-"""Arrays that are put together from large pieces, as expressions that fuse where writes would each take a pass.
+"""Lowering concatenations and large writes to "piecewise" expressions, which fuse where writes would not.
 
 A `roll`, a `pad` and the derivative of a stencil thus cost no memory of their own.
 """
@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorlite.compiler.builder import Builder
-from tensorlite.compiler.operations import Array, Literal, Operation, Ref
-from tensorlite.compiler.steps import Buffer
+from tensorlite.compiler.builder import Builder, broadcast
+from tensorlite.compiler.operations import Array, Literal, Ref
 from tensorlite.compiler.strides import affine_map, reshaped, split_shape
 from tensorlite.core.layout import Layout
 
@@ -32,15 +31,15 @@ def concatenate(build: Builder, parts: list[Array], shape: tuple[int, ...], axis
         starts = [[edge * (at == axis) for at in range(len(shape))] for edge in edges]
         spread = [_stretched(part, shape, start) for part, start in zip(parts, starts, strict=False)]
         return build.piecewise(spread, {axis: edges[1:-1]})
-    # Parts from different places are written where they belong, by whatever computes them.
-    result = Ref(Operation(Buffer(whole.size, parts[0].dtype)), whole)
+    # Each part is written straight into the result, by the loop that computes it.
+    result = build.empty(shape, parts[0].dtype)
     for part, start, stop in zip(parts, edges, edges[1:], strict=False):
         result = build.update(result, part, whole.subscript((*(slice(None),) * axis, slice(start, stop))))
     return result
 
 
 def overlay(build: Builder, base: Array, values: Array, target: Layout, combine: str | None) -> Array | None:
-    """Return a write as an expression, if it adds to a large box within `base` or puts one onto a constant."""
+    """Return a write as an expression, if it covers a large box, and either accumulates or has a constant base."""
     whole = Layout.dense(base.layout.shape)
     if whole.size < _FEWEST_ELEMENTS or target.size * _MOST_PARTS < whole.size:
         return None
@@ -60,7 +59,7 @@ def overlay(build: Builder, base: Array, values: Array, target: Layout, combine:
         return None
 
     base = base._replace(layout=reshaped(base.layout, shape))
-    outside = base if not combine else build.cast(0, base.dtype)._replace(layout=Layout(shape, (0,) * len(shape)))
+    outside = broadcast(build.cast(0, base.dtype), shape) if combine else base
     result = _stretched(values._replace(layout=box), shape, found.start)
     if cut:
         edges = {axis: (found.start[axis], found.start[axis] + sizes.get(axis, 1)) for axis in cut}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler.builder import INDEX, Builder, Unsupported
+from tensorlite.compiler.builder import INDEX, Builder, Unsupported, broadcast
 from tensorlite.compiler.convolution import channels_first, channels_last, convolve_transposed, padded, window_layout
 from tensorlite.compiler.operations import Array
 from tensorlite.core.layout import Layout
@@ -32,7 +32,7 @@ def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ..
     images = padded(build, channels_last(x), window, -math.inf)
     windows = window_layout(images.layout, window, corners.shape)
     front, flag = (slice(None),) * (1 + window.ndim), np.dtype(bool)
-    # Vectors hold twice as many of these, and each plane is far too small to need more.
+    # A vector holds twice as many int32 indices as int64 ones.
     narrow = np.dtype(np.int32) if math.prod(extents) < 2**30 else INDEX
     best, offset = build.cast(-math.inf, x.dtype), build.constant(offsets[first][..., None].astype(narrow))
     for tap, moved in zip(np.ndindex(window.size), offsets.tolist(), strict=True):
@@ -45,7 +45,7 @@ def max_pool(build: Builder, x: Array, *, window: Window, extents: tuple[int, ..
     winners = build.map("add", [offset, build.constant(corners[..., None].astype(narrow))], narrow)
     indices: Any = channels_first(build.cast(winners, INDEX))
     if _is_tiling(window, extents):
-        build.notes[indices] = winners
+        build.pool_indices[indices] = winners
     return [channels_first(best), indices]
 
 
@@ -54,7 +54,7 @@ def max_unpool(build: Builder, y: Array, indices: Array, *, extents: tuple[int, 
         raise Unsupported
     y, plane = channels_last(y), math.prod(extents)
     batch, *positions, channels = y.layout.shape
-    if winners := build.notes.get(indices):  # The windows tile the plane, so each pixel asks just its own.
+    if winners := build.pool_indices.get(indices):  # The windows tile the plane, so each pixel lies in just one.
         cells = [size for count, extent in zip(positions, extents, strict=True) for size in (count, extent // count)]
         shape = (batch, *(size for count in positions for size in (count, 1)), channels)
         pixels = build.constant(np.arange(plane, dtype=winners.dtype).reshape(*cells, 1))
@@ -83,12 +83,11 @@ def sum_unpool(build: Builder, y: Array, *, window: Window, extents: tuple[int, 
         raise Unsupported
     batch, channels, *positions = y.layout.shape
     if not _is_tiling(window, extents):
-        shape = (channels, 1, *window.size)
-        ones = build.cast(1, y.dtype)._replace(layout=Layout(shape, (0,) * len(shape)))
+        ones = broadcast(build.cast(1, y.dtype), (channels, 1, *window.size))
         return convolve_transposed(build, y, ones, window=window, groups=channels, extents=extents)
     cells = build.reshape(channels_last(y), (batch, *(size for count in positions for size in (count, 1)), channels))
-    spread = cells.layout.broadcast((batch, *itertools.chain(*zip(positions, window.size, strict=True)), channels))
-    return [channels_first(build.reshape(cells._replace(layout=spread), (batch, *extents, channels)))]
+    spread = broadcast(cells, (batch, *itertools.chain(*zip(positions, window.size, strict=True)), channels))
+    return [channels_first(build.reshape(spread, (batch, *extents, channels)))]
 
 
 LOWERINGS = {each.__name__: each for each in (max_pool, max_unpool, sum_pool, sum_unpool)}

@@ -1,9 +1,9 @@
-"""What the compiler hands to a device."""
+"""The compiler's output: buffers, and the steps that a device generates code for."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,8 +38,15 @@ class Buffer:
 
 
 class Access(NamedTuple):
+    """A strided view of a buffer."""
+
     buffer: Buffer
     layout: Layout
+
+    @staticmethod
+    def temporary(shape: tuple[int, ...], dtype: DType) -> Access:
+        """Return the whole of a new arena buffer, in C order."""
+        return Access(Buffer(math.prod(shape), dtype), Layout.dense(shape))
 
 
 class Statement(NamedTuple):
@@ -48,11 +55,14 @@ class Statement(NamedTuple):
     `name` is a pointwise primitive's, or one of
 
     - "literal", whose `detail` is the number;
-    - "load", whose `detail` is an Access, moved by the operand if there is one;
+    - "load", whose `detail` is an Access. An operand, if it has one, is added to the offset, which makes a gather;
     - "position", whose value is the offset that a load of its `detail` would read. It changes along one axis at most;
+    - "wrap", which adds its `detail`, the size of an axis, to a negative index;
     - "piecewise", which selects by position. It takes a position and then its parts: loads, literals or other
       "piecewise" statements. Its `detail` holds the positions at which each part ends and the next begins. A load
       that is not selected may lie outside its buffer, and must not be executed.
+
+    The `detail` of "bounded", the range check, is the two limits and whether a failure is the user's error.
     """
 
     name: str
@@ -83,9 +93,9 @@ class Store(NamedTuple):
     access: Access
     value: int
     combine: str | None = None
-    """The operation that joins values. It reduces the `reduced` axes, or with none it adds to what is there."""
+    """The operation that reduces the `reduced` axes. With no such axis, it combines the value with the old one."""
     shift: int | None = None
-    """A statement whose value moves the address."""
+    """A statement whose value is added to the offset, which makes a scatter."""
 
     @property
     def reduced(self) -> list[int]:
@@ -124,11 +134,32 @@ class Kernel:
 
     @property
     def can_raise(self) -> bool:
-        """Say whether a failure here may end in an error, as opposed to the same call made another way."""
+        """Whether a failed check here may end in an exception, and not just in a new trace."""
         return any(statement.name == "bounded" and statement.detail[2] for statement in self.body)
 
+    @property
+    def piecewise_parts(self) -> set[int]:
+        """The statements that a "piecewise" selects among, which must be evaluated only where they are selected."""
+        return {at for each in self.body if each.name == "piecewise" for at in each.operands[1:]}
+
+    @property
+    def plain_loads(self) -> dict[int, Access]:
+        """By position, the loads that every iteration executes and that are no gathers."""
+        parts, loads = self.piecewise_parts, [(at, each) for at, each in enumerate(self.body) if each.name == "load"]
+        return {at: each.detail for at, each in loads if not each.operands and at not in parts}
+
+    def with_layouts(self, change: Callable[[Layout], Layout]) -> tuple[tuple[int, ...], list[Statement], list[Store]]:
+        """Return the extents, body and stores of the same kernel with its axes reshaped or permuted."""
+
+        def changed(access: Access) -> Access:
+            return Access(access.buffer, change(access.layout))
+
+        body = [each._replace(detail=changed(each.detail)) if each.has_layout else each for each in self.body]
+        stores = [store._replace(access=changed(store.access)) for store in self.stores]
+        return change(Layout(self.extents, (0,) * len(self.extents))).shape, body, stores
+
     def can_overwrite(self, store: Store, old: Buffer) -> bool:
-        """Say whether a store may lie over a buffer, because each point loads only what it then replaces."""
+        """Say whether a store may reuse the memory of `old`: each iteration must load only the element it stores."""
         loads = [each for each in self.body if each.name == "load" and each.detail.buffer is old]
         in_step = all(not each.operands and each.detail.layout == store.access.layout for each in loads)
         return in_step and not store.combine and store.shift is None
@@ -148,15 +179,15 @@ def breakpoints(position: Layout, edges: tuple[int, ...]) -> Iterator[tuple[int,
 class MatmulStep:
     """A matrix product. All three layouts have the same leading axes, and the result's rows are contiguous.
 
-    With `left`, that is the left operand's layout within the first operand, apart from two tables of offsets, which
-    are the last operands: one for each row, and one for each of the equal runs that the inner axis is cut into.
+    A convolution has `left`, the layout of its patches within the first operand, and two more operands. These are
+    tables of offsets to add: one for each row, and one for each of the equal runs that the inner axis is cut into.
     """
 
     operands: list[Access]
     result: Access
     left: Layout | None = None
     epilogue: Kernel | None = None
-    """Runs over the result's points, each once it is complete. It neither reduces, joins nor fails."""
+    """Runs over the result's points, each once it is complete. It has no reduction, "piecewise" or check."""
     packed: Access | None = None
     """A copy of the right operand that a device has arranged for itself."""
     fallible = can_raise = False
@@ -172,10 +203,10 @@ class MatmulStep:
 
 @dataclass
 class TriangularStep:
-    """Solves for small stacks of right sides, the first read, with lower triangles, the second.
+    """Forward substitution on a stack of small matrices. `reads` has the right sides and the lower triangles.
 
-    With no triangles, it gives the upper Cholesky factors in the upper triangles of the result. Where a matrix is
-    not positive definite, a 0 is left on the diagonal.
+    With one read, it is Cholesky's factorization instead, and writes the upper factors into the result's upper
+    triangles. Where a matrix is not positive definite, a 0 is left on the diagonal.
     """
 
     reads: list[Access]
@@ -199,8 +230,29 @@ class LibraryCall:
     def reads(self) -> list[Access]:
         return [operand for operand in self.operands if type(operand) is Access]
 
+    def bind(self, kernel: Callable[..., Any], view: Callable[[Access], Any]) -> Callable[..., bool]:
+        """Return a function that runs the call on the arrays that `view` gives, and returns whether it raised."""
+        operands = [view(operand) if type(operand) is Access else operand for operand in self.operands]
+        targets = list(map(view, self.writes))
+
+        def run(*_: Any) -> bool:
+            try:
+                with np.errstate(all="ignore"):
+                    results = kernel(*operands, **self.params)
+            except (ArithmeticError, IndexError, ValueError):
+                return True  # The caller runs the function again, eagerly, and so raises at the user's line.
+            for target, result in zip(targets, results if self.primitive.multiple else [results], strict=True):
+                target[...] = result
+            return False
+
+        return run
+
 
 Step = Kernel | MatmulStep | TriangularStep | LibraryCall
+
+
+def constants_of(steps: Iterable[Step]) -> list[Buffer]:
+    return list(dict.fromkeys(buffer for step in steps for buffer, _ in step.reads if buffer.constant is not None))
 
 
 def copy_kernel(source: Access, target: Access) -> Kernel:

@@ -1,4 +1,4 @@
-"""Relating two ways of walking through one buffer, so that one loop can be rewritten over the points of another."""
+"""Stride arithmetic, for rewriting one loop over the iteration space of another that uses the same buffer."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tensorlite.core.layout import Layout
 
 
 def coalesced_shape(layouts: Sequence[Layout]) -> tuple[int, ...]:
-    """Return the layouts' shape, with neighbouring axes joined wherever they all walk through them as one."""
+    """Return the layouts' shape, with neighbouring axes merged wherever every layout is contiguous across them."""
     shape: list[int] = []
     for axis, size in enumerate(layouts[0].shape):
         if axis and all(layout.strides[axis - 1] == layout.strides[axis] * size for layout in layouts):
@@ -21,7 +21,7 @@ def coalesced_shape(layouts: Sequence[Layout]) -> tuple[int, ...]:
 
 
 def split_shape(layout: Layout, other: Layout) -> tuple[int, ...]:
-    """Return a layout's shape, with each axis cut wherever it crosses from one of `other`'s axes into the next."""
+    """Return a layout's shape, with each axis split wherever it crosses from one of `other`'s axes into the next."""
     shape, cuts = [], sorted(map(abs, other.strides), reverse=True)
     for size, step in zip(layout.shape, map(abs, layout.strides), strict=True):
         for cut in cuts:
@@ -33,17 +33,16 @@ def split_shape(layout: Layout, other: Layout) -> tuple[int, ...]:
 
 
 def reshaped(layout: Layout, shape: tuple[int, ...]) -> Layout:
-    """Give a layout a shape that `split_shape` or `coalesced_shape` found, which never takes a copy."""
+    """Reshape a layout to a shape that `split_shape` or `coalesced_shape` found, which never takes a copy."""
     result = layout if layout.shape == shape else layout.reshape(shape)
     assert result is not None
     return result
 
 
 def unbroadcast(layout: Layout) -> Layout:
-    """Return a layout without its repeats."""
-    return layout._replace(
-        shape=tuple([size if stride else min(size, 1) for size, stride in zip(*layout[:2], strict=True)])
-    )
+    """Return a layout whose broadcast axes have the length 1."""
+    sizes = [size if stride else min(size, 1) for size, stride in zip(layout.shape, layout.strides, strict=True)]
+    return layout._replace(shape=tuple(sizes))
 
 
 class AffineMap(NamedTuple):

@@ -18,8 +18,8 @@ from tensorlite.primitives.shapes import inverse, permute
 Formula = Callable[..., Sequence[Any]]
 """`formula(xp, *operands, **params)` returns several arrays. It must be the same function from call to call."""
 
-FREE_PLANS = 2048
-CALLS_TO_EARN = 24  # Planning takes about as long as fusion saves in so many calls.
+FREE_PLANS = 2048  # So many shapes are compiled at their first call.
+CALLS_TO_EARN = 24  # A later shape waits for so many calls, in which fusion saves about what compiling costs.
 _plans: dict[tuple[Any, ...], Any] = {}
 _shapes_seen = count()
 
@@ -45,8 +45,8 @@ def fused(
 ) -> list[Any] | None:
     """Return a formula's results, or None if it has no code or one of its checks fails.
 
-    The params, and operands that are not arrays, are compiled in. `at_once` is for a caller that has no good other way,
-    so that a new shape need not earn its plan.
+    The params, and operands that are not arrays, are compiled in. `at_once` compiles a new shape at its first call
+    however many came before, for a caller that has no other kernel.
     """
     arrays, kinds = [], list[Any]()
     for operand in operands:
@@ -54,7 +54,7 @@ def fused(
             arrays.append(np.asarray(operand) if isinstance(operand, np.generic) else operand)
             kinds.append(signature(operand))
         else:
-            kinds.append((type(operand), operand))
+            kinds.append((repr(operand), operand))  # So that 1, 1.0 and True differ, and 0.0 and -0.0.
     key = device, formula, tuple(kinds), tuple(params.items())
     if type(plan := _plans.get(key, 0)) is int:
         plan = _plans[key] = _planned(key, plan + 1, at_once)
@@ -68,7 +68,7 @@ def fused(
 
 
 def _planned(key: tuple[Any, ...], calls: int, at_once: bool) -> Any:
-    """Return a new plan, or else the count of calls if shapes have kept changing and this one has yet to earn it."""
+    """Return a new plan, or the count of calls so far if this shape has to wait for `CALLS_TO_EARN`."""
     if calls == 1:
         if len(_plans) >= 4 * FREE_PLANS:
             _plans.clear()
@@ -82,11 +82,10 @@ def _build(device: Device, formula: Formula, kinds: tuple[Any, ...], params: tup
     outputs = []
 
     def in_memory_order(*values: Value) -> list[Value]:
-        """An executable writes C order, so each result is turned to make that the order which NumPy would keep."""
+        """An executable writes C order, so permute each result into the memory order that NumPy would give it."""
         given, results = iter(values), []
-        for result in formula(
-            PRIMITIVES, *(next(given) if len(kind) == 3 else kind[1] for kind in kinds), **dict(params)
-        ):
+        operands = [next(given) if len(kind) == 3 else kind[1] for kind in kinds]
+        for result in formula(PRIMITIVES, *operands, **dict(params)):
             layout = layout_of(result)
             order = tuple(layout.order if all(layout.strides) and not layout.is_contiguous else ())
             results.append(permute(result, axes=order) if order else result)

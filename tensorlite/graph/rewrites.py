@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from tensorlite.core.device import device
 from tensorlite.core.effects import Effect
 from tensorlite.core.errors import describe
 from tensorlite.core.layout import Layout
@@ -51,26 +54,40 @@ def decompose(program: Program, choose: Callable[[Instruction], Any] = lambda in
             return parts(PRIMITIVES, *operands, **instruction.params)
         return primitive(*operands, **instruction.params, **options)
 
-    return record(lambda *inputs: replay(program, inputs, step), program.inputs)
+    home = next((var.device for var in (*program.outputs, *program.inputs)), None)
+    with device(home):  # For the constants that decompositions make.
+        return record(lambda *inputs: replay(program, inputs, step), program.inputs)
+
+
+def in_float32(parts: Callable[..., Any], xp: Any, *operands: Any, **params: Any) -> Any:
+    """Run a decomposition in float32, and cast its results back to the first operand's dtype."""
+    dtype, single = operands[0].dtype, np.dtype(np.float32)
+    if dtype == single:
+        return parts(xp, *operands, **params)
+    wide = [xp.cast(x, dtype=single) if type(x) is not int and x.dtype == dtype else x for x in operands]
+    results = parts(xp, *wide, **params)
+    if isinstance(results, tuple | list):
+        return tuple([xp.cast(x, dtype=dtype) for x in results])
+    return xp.cast(results, dtype=dtype)
 
 
 def merge_common_subexpressions(program: Program) -> Program:
     """Compute each distinct expression once. The result no longer tells where gradients stop."""
     first: dict[Any, Any] = {}
-    twin: dict[Var, Var] = {}
+    same_as: dict[Var, Var] = {}
     for var, value in program.constants.items():
         if value.ndim == 0:
-            twin[var] = first.setdefault((var.dtype, var.device, value.device.to_host(value.data).tobytes()), var)
+            same_as[var] = first.setdefault((var.dtype, var.device, value.device.to_host(value.data).tobytes()), var)
     kept = []
     for instruction in program.instructions:
-        operands = tuple(twin.get(x, x) if type(x) is Var else x for x in instruction.operands)
+        operands = tuple(same_as.get(x, x) if type(x) is Var else x for x in instruction.operands)
         # By repr, because slices do not hash, and because 1, 1.0 and True must differ.
         key = instruction.primitive, *(x if type(x) is Var else repr(x) for x in operands), repr(instruction.params)
         if type(instruction.primitive) is Effect or first.setdefault(key, instruction.results) is instruction.results:
             kept.append(instruction._replace(operands=operands))
         else:
-            twin.update(zip(instruction.results, first[key], strict=True))
-    return Program(program.inputs, program.constants, kept, [twin.get(var, var) for var in program.outputs])
+            same_as.update(zip(instruction.results, first[key], strict=True))
+    return Program(program.inputs, program.constants, kept, [same_as.get(var, var) for var in program.outputs])
 
 
 def specialize(program: Program, sizes: Mapping[str, int], layouts: Sequence[Layout | None]) -> Program:

@@ -14,8 +14,8 @@ from tensorlite.core.program import Program
 from tensorlite.devices.cpu import eager
 from tensorlite.primitives.kernels import array_kernels
 
-# The C library keeps freed memory for reuse only up to the size of the largest block that it has seen freed. Without
-# this one, which is never touched, each training step would give its arrays back and fault their pages in again.
+# Freeing this block raises glibc's mmap threshold to its maximum. Otherwise each training step would return its large
+# arrays to the system, and fault their pages in again.
 np.empty(31 << 20, np.uint8)
 
 

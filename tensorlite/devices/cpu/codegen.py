@@ -1,4 +1,4 @@
-"""The native function of a step, and the one that runs all the steps of a loop's body for turn after turn."""
+"""Generating and loading native functions: one for each step, or one for all the iterations of a small `scan`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Call(NamedTuple):
     """The code stays loaded for as long as this is held."""
 
 
-def _form(step: Any, accesses: Sequence[Access]) -> Hashable:
+def _code_key(step: Any, accesses: Sequence[Access]) -> Hashable:
     """Return all that a step's code depends on, which is everything but where its arrays start."""
     starts = [each.buffer.start if each.buffer.in_arena else None for each in accesses]
     names = {
@@ -40,44 +40,44 @@ def _form(step: Any, accesses: Sequence[Access]) -> Hashable:
         for at, (each, start) in enumerate(zip(accesses, starts, strict=True))
     }
 
-    def form(part: Any) -> Any:
+    def key(part: Any) -> Any:
         if type(part) is Access:
             return names.get(part, part.layout)
         if isinstance(part, list | tuple):
-            return tuple(map(form, part))
+            return tuple(map(key, part))
         if is_dataclass(part):
-            return type(part), *(form(getattr(part, each.name)) for each in fields(part))
+            return type(part), *(key(getattr(part, each.name)) for each in fields(part))
         return part.tobytes() if isinstance(part, np.generic) else part
 
-    return form(step)
+    return key(step)
 
 
 def step_calls(steps: Sequence[Any], locate: Locate, general: bool) -> list[Call]:
     """Compile each step. Its arrays are arguments, so steps that differ only in those share their code."""
     written: dict[Hashable, tuple[Function, int]] = {}
-    forms, places, target, threads = [], [], llvm.host(), thread_count()
+    keys, places, target, threads = [], [], llvm.host(), thread_count()
     for step in steps:
         accesses = list(dict.fromkeys(step.reads + step.writes))
         places.append([number for each in accesses for number in locate(each)])
-        forms.append(form := _form(step, accesses) if len(steps) > 1 else None)
-        if form not in written:
+        keys.append(key := _code_key(step, accesses) if len(steps) > 1 else None)
+        if key not in written:
             function = Function(general)
             slots = [function.parameter(number) for number in places[-1]]
             pairs = zip(accesses, slots[::2], slots[1::2], strict=True)
             pointers = {each: function.pointer(slot, offset, each.buffer.dtype) for each, slot, offset in pairs}
-            written[form] = function, _EMITTERS[type(step)](function, step, pointers, target, threads)
+            written[key] = function, _EMITTERS[type(step)](function, step, pointers, target, threads)
     loaded = dict(zip(written, llvm.load_steps([function for function, _ in written.values()]), strict=True))
     calls = []
-    for form, first in zip(forms, places, strict=True):
-        (function, tasks), (address, library) = written[form], loaded[form]
+    for key, first in zip(keys, places, strict=True):
+        (function, tasks), (address, library) = written[key], loaded[key]
         calls.append(Call(address, tasks, np.array(first + function.numbers[len(first) :], np.int64), library))
     return calls
 
 
 def loop_call(steps: Sequence[Any], locate: Locate, moves: Mapping[int, int], turns: int) -> Call | None:
-    """Compile a whole loop, in which some slots move by so many bytes a turn, unless its body is large.
+    """Compile a whole loop, unless its body is large. `moves` has the bytes by which a slot advances at each turn.
 
-    Dispatching a step costs as much as a small one does. A failed check does not stop it, nor let it leave its arrays.
+    This saves dispatching each step. A failed check does not stop the loop, but keeps it within its arrays.
     """
     if len(steps) > _MOST_STEPS or sum(each.layout.size for step in steps for each in step.reads) > _MOST_ELEMENTS:
         return None

@@ -1,7 +1,7 @@
 """The eager operations that run as native code, where NumPy would take many passes, one core, or short inner loops.
 
 What NumPy itself has runs natively only on the tape, so a script without gradients gets NumPy's very bits and never
-waits for the compiler. Sizes make the rest of the choice, so the same call gives the same result every time.
+waits for the compiler. Otherwise sizes alone decide, so the same call gives the same result every time.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
 from tensorlite.primitives.shapes import inverse
 
+# The sizes from which native code wins: multiplications, then elements by the number of passes that NumPy makes.
 _PRODUCTS = 1 << 19  # Where OpenBLAS would wake a pool of its own, which then spins against ours.
 _MANY_PASSES = 1 << 14
 _FEW_PASSES = 1 << 16
@@ -93,16 +94,16 @@ _LAYERS = {
 _SLOW_IN_NUMPY = (
     "exp2 expm1 log2 log1p logaddexp hypot tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh"
 )
-_WARNING = {
+_MAY_WARN = {
     **_each("add subtract multiply divide", _has_slow_arithmetic),
     **_each("exp log tanh erf sin cos", lambda x: x.size * x.itemsize**2 >= _ONE_PASS),
     **_each(_SLOW_IN_NUMPY, lambda *xs: _are_arrays(*xs) and max(x.size for x in xs) >= _MANY_PASSES),
     **_each("sqrt square", _from(_ONE_PASS)),
     **_each("sum", _has_slow_reduction),
 }
-"""If one of these gives inf or NaN, NumPy does it again, so that `errstate` has its say."""
+"""If one of these gives inf or NaN, NumPy does it again, and warns or raises as `np.errstate` says."""
 _ON_THE_TAPE = {
-    **_WARNING,
+    **_MAY_WARN,
     **_each("max min", _has_slow_reduction),
     **_each("cholesky solve_triangular", _from(_MANY_PASSES)),
     **_each("where", _has_many_choices),
@@ -113,11 +114,9 @@ _ON_THE_TAPE = {
 def _formula(xp: Any, *operands: Any, primitive: Primitive, **params: Any) -> Any:
     results = primitive(*operands, **params)
     results = results if primitive.multiple else (results,)
-    if primitive.name in _WARNING:
+    if primitive.name in _MAY_WARN:
         xp.bounded(xp.cast(xp.isfinite(results[0]), dtype=np.dtype(np.int32)), low=1, high=1, what=None)
-    if (
-        primitive.name in _IMAGES and results[0].ndim > 2
-    ):  # They stay as the compiler leaves them, with their channels last in memory.
+    if primitive.name in _IMAGES and results[0].ndim > 2:  # Keep channels last in memory, as the compiler has them.
         for result in results:
             result.data.layout = Layout.dense(result.shape, (0, *range(2, result.ndim), 1))
     return results
@@ -132,12 +131,11 @@ def _natively(device: Device, primitive: Primitive, operands: Sequence[Any], par
 
 
 def on_the_tape(device: Device, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    """Return the result of an operation that needs a gradient from native code, or None if that does not pay."""
     pays = _ON_THE_TAPE.get(primitive.name)
-    if (
-        pays is None
-        or not pays(*operands, **params)
-        or (primitive.name in _WARNING and np.geterr()["under"] != "ignore")
-    ):
+    if pays is None or not pays(*operands, **params):
+        return None
+    if primitive.name in _MAY_WARN and np.geterr()["under"] != "ignore":  # Native code does not notice underflow.
         return None
     return _natively(device, primitive, operands, params)
 

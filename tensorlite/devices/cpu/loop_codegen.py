@@ -1,4 +1,4 @@
-"""The code of a loop nest."""
+"""Generating LLVM IR for a loop nest."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tensorlite.devices.cpu.loop_schedule import LoopNest
 
 
 class Point(NamedTuple):
-    """Where the loops that are open have got to."""
+    """The addresses and the vector width inside the loops that have been opened so far."""
 
     pointers: dict[Access, Pointer]
     lanes: int = 1
@@ -40,16 +40,16 @@ def emit_loops(
     return nest.tasks
 
 
-def _fold(value: Lanes, join: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
-    """Join all lanes into one."""
+def _reduce_lanes(value: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """Reduce a vector's lanes to one."""
     if value.lanes == 1:
         return value
     half = value.lanes // 2
-    total = _fold(join(value.shuffle(range(half)), value.shuffle(range(half, 2 * half))), join)
-    return join(total, value.lane(2 * half)) if value.lanes % 2 else total
+    total = _reduce_lanes(combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half))), combine)
+    return combine(total, value.lane(2 * half)) if value.lanes % 2 else total
 
 
-def _joiner(store: Store) -> Callable[[Lanes, Lanes], Lanes]:
+def _combiner(store: Store) -> Callable[[Lanes, Lanes], Lanes]:
     return lambda a, b: scalars.emit(str(store.combine), [a, b], a.dtype)
 
 
@@ -61,24 +61,19 @@ class LoopWriter:
         """The running totals of each reduction, by their number of lanes."""
         self.is_first: dict[int, Variable] = {}
         """Whether a reduced axis is at its first turn, where a total in memory has yet to start."""
-        self.runs: dict[int, list[Store]] = defaultdict(list)
+        self.reductions_from: dict[int, list[Store]] = defaultdict(list)
         self.stores_after: dict[int, list[Store]] = defaultdict(list)
-        # A store that may cover something which the iteration loads has to wait for all its loads.
+        # A store that may overwrite what the iteration loads has to wait for all its loads.
         starts = {access.buffer.start for access in nest.reads if access.buffer.in_arena}
         for store in nest.stores:
             buffer = store.access.buffer
             prompt = buffer.in_arena and buffer.start not in starts and store.shift is None
             self.stores_after[store.value if prompt else len(nest.body) - 1].append(store)
             if store.reduced:
-                self.runs[nest.run(store)].append(store)
-        joined = {at for each in nest.body if each.name == "piecewise" for at in each.operands}
-        self.lazy = joined | {at for at, each in enumerate(nest.body) if each.has_layout}
+                self.reductions_from[nest.first_register_axis(store)].append(store)
+        self.lazy = nest.piecewise_parts | {at for at, each in enumerate(nest.body) if each.has_layout}
         """Statements that are written only where something uses them."""
-        direct = [
-            each.detail
-            for at, each in enumerate(nest.body)
-            if each.name == "load" and not each.operands and at not in joined
-        ]
+        direct = nest.plain_loads.values()
         self.invariant = {access: pointers[access].load() for access in direct if not any(access.layout.strides)}
         self.failed = function.variable(function.constant(False, BOOL))
 
@@ -89,8 +84,10 @@ class LoopWriter:
         across = nest.vector_axis is not None and nest.vector_axis >= axis
         if nest.vector_axis is not None and across:
             pairs = [divmod(stop - start, nest.lanes) for start, stop in nest.regions[nest.vector_axis]]
-            widths = sorted({width for turns, tail in pairs for width in (nest.lanes * bool(turns), tail) if width})
-        for store in self.runs.get(axis, ()):
+            widths = sorted(
+                {width for trip_count, tail in pairs for width in (nest.lanes * bool(trip_count), tail) if width}
+            )
+        for store in self.reductions_from.get(axis, ()):
             dtype = nest.summing_dtype(store, [*range(axis, len(nest.extents))])
             start = self.function.constant(identity(str(store.combine), dtype), dtype)
             self.totals[store] = {width: self.function.variable(start.spread(width)) for width in widths}
@@ -98,22 +95,25 @@ class LoopWriter:
             self.body(point)
         else:
             self.loops(point)
-        for store in self.runs.get(axis, ()):
-            totals, join = [total.get() for total in self.totals[store].values()], _joiner(store)
-            total = _fold(assemble([_fold(each, join) for each in totals]), join) if across else totals[0]
+        for store in self.reductions_from.get(axis, ()):
+            totals, combine = [total.get() for total in self.totals[store].values()], _combiner(store)
+            total = (
+                _reduce_lanes(assemble([_reduce_lanes(each, combine) for each in totals]), combine)
+                if across
+                else totals[0]
+            )
             total = scalars.cast(total, store.access.buffer.dtype)
             pointer, stride = point.pointers[store.access], self.stride(store.access)
             if outer := [self.is_first[at].get() for at in store.reduced if at < axis]:
-                total = functools.reduce(operator.and_, outer).select(
-                    total, join(pointer.load(point.lanes, stride), total)
-                )
+                is_first = functools.reduce(operator.and_, outer)
+                total = is_first.select(total, combine(pointer.load(point.lanes, stride), total))
             pointer.store(total, point.lanes, stride)
 
     def loops(self, point: Point) -> None:
         nest, function, axis = self.nest, self.function, len(point.corner)
         step = nest.lanes if axis == nest.vector_axis else 1
         shared = axis == nest.split_axis
-        if counts := any(axis in store.reduced and axis < nest.run(store) for store in nest.stores):
+        if counts := any(axis in store.reduced and axis < nest.first_register_axis(store) for store in nest.stores):
             self.is_first[axis] = function.variable(function.constant(True, BOOL))
 
         def inside(index: Index, lanes: int, start: int) -> None:
@@ -122,14 +122,12 @@ class LoopWriter:
                 self.is_first[axis].set(function.constant(False, BOOL))
 
         for start, stop in nest.regions[axis]:
-            turns, tail = divmod(stop - start, step)
-            if turns:
-                count, first = function.number(turns), function.number(start)
-                ends = (
-                    [(function.task + end) * count // function.number(nest.tasks) for end in (0, 1)]
-                    if shared
-                    else [0, count]
-                )
+            trip_count, tail = divmod(stop - start, step)
+            if trip_count:
+                count, first = function.number(trip_count), function.number(start)
+                ends: list[Index] = [0, count]
+                if shared:
+                    ends = [(function.task + end) * count // function.number(nest.tasks) for end in (0, 1)]
                 with function.loop(ends[0] * step + first, ends[1] * step + first, step) as index:
                     inside(index, step if axis == nest.vector_axis else point.lanes, start)
             if tail:
@@ -199,16 +197,11 @@ class LoopWriter:
         pointer, stride, lanes = point.pointers[store.access], self.stride(store.access), point.lanes
         if store.reduced:
             total = self.totals[store][lanes]
-            total.set(_joiner(store)(total.get(), scalars.cast(value, total.like.dtype)))
+            total.set(_combiner(store)(total.get(), scalars.cast(value, total.like.dtype)))
             return
-        parts = [
-            (
-                pointer if shift is None or shift.lanes > 1 else pointer + shift,
-                scalars.cast(value, pointer.dtype),
-                lanes,
-            )
-        ]
-        if shift is not None and shift.lanes > 1:
+        if shift is None or shift.lanes == 1:
+            parts = [(pointer if shift is None else pointer + shift, scalars.cast(value, pointer.dtype), lanes)]
+        else:
             parts = [(pointer + shift.lane(lane) + lane * stride, value.lane(lane), 1) for lane in range(lanes)]
         for place, part, count in parts:
-            place.store(_joiner(store)(place.load(count, stride), part) if store.combine else part, count, stride)
+            place.store(_combiner(store)(place.load(count, stride), part) if store.combine else part, count, stride)

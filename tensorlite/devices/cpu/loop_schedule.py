@@ -1,9 +1,8 @@
-"""How a kernel runs on a CPU: the order of its loops, which one is a vector, and which is shared among threads."""
+"""Scheduling a kernel for the CPU: the order of its loops, which is vectorised, and which is split among threads."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -36,7 +35,7 @@ class LoopNest(Kernel):
 
     @lazy
     def regions(self) -> list[list[tuple[int, int]]]:
-        """For each axis, the ranges within which every join keeps to one of its parts."""
+        """For each axis, the ranges within which every "piecewise" selects just one of its parts."""
         points = [{0, extent} for extent in self.extents]
         for each in self.body:
             if each.name == "piecewise":
@@ -44,14 +43,13 @@ class LoopNest(Kernel):
                     points[axis].add(index)
         return [list(pairwise(sorted(each))) for each in points]
 
-    def turns(self, axis: int) -> int:
+    def trip_count(self, axis: int) -> int:
         """Return the length of the longest loop along an axis."""
-        return max(stop - start for start, stop in self.regions[axis]) // (
-            self.lanes if axis == self.vector_axis else 1
-        )
+        step = self.lanes if axis == self.vector_axis else 1
+        return max(stop - start for start, stop in self.regions[axis]) // step
 
-    def run(self, store: Store) -> int:
-        """Return the first of the innermost axes that a store reduces, over which its total stays in registers."""
+    def first_register_axis(self, store: Store) -> int:
+        """Return the first of the innermost axes that a store reduces. Over those, its total stays in registers."""
         axis, reduced = len(self.extents), store.reduced
         while axis - 1 in reduced:
             axis -= 1
@@ -65,15 +63,6 @@ class LoopNest(Kernel):
         return np.dtype(np.float64) if is_long and dtype == np.float32 else dtype
 
 
-def _with_layouts(kernel: Kernel, change: Callable[[Layout], Layout]) -> LoopNest:
-    def moved(access: Access) -> Access:
-        return Access(access.buffer, change(access.layout))
-
-    body = [each._replace(detail=moved(each.detail)) if each.has_layout else each for each in kernel.body]
-    stores = [store._replace(access=moved(store.access)) for store in kernel.stores]
-    return LoopNest(change(Layout(kernel.extents, (0,) * len(kernel.extents))).shape, body, stores)
-
-
 def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
     lanes = max(2, vector_bytes // max(4, *(each.dtype.itemsize for each in kernel.body if each.name != "position")))
     # Two registers at a time hide latency, which for a long body is worth its compiling only on many points.
@@ -81,36 +70,32 @@ def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
 
 
 def arrange(kernel: Kernel, vector_bytes: int, threaded: bool = True) -> list[LoopNest]:
-    """Return the nest for a kernel, between those that pack its operands and those that join its partial results."""
+    """Return the nest for a kernel, between those that pack its operands and those that combine its partial results."""
     if 0 in kernel.extents:
         return []
     if len(kernel.extents) > 1:
-        shape = coalesced_shape(
-            [each.layout for each in (*(s.detail for s in kernel.body if s.has_layout), *kernel.writes)]
-            or [Layout.dense(kernel.extents)]
-        )
-        kernel = _with_layouts(kernel, lambda layout: reshaped(layout, shape))
+        accesses = [each.detail for each in kernel.body if each.has_layout] + kernel.writes
+        shape = coalesced_shape([each.layout for each in accesses] or [Layout.dense(kernel.extents)])
+        kernel = LoopNest(*kernel.with_layouts(lambda layout: reshaped(layout, shape)))
     lanes, axes = lanes_for(kernel, vector_bytes), range(len(kernel.extents))
     free = _free_axes(kernel)
     vector = min(reversed(free), key=lambda axis: _vector_cost(kernel, axis, lanes), default=None)
 
     reductions = [set(store.reduced) for store in kernel.stores if store.reduced]
+    # The axes that every reduction has go innermost, so that totals stay in registers, unless that strides badly.
     inner = set.intersection(*reductions) if reductions else set()
-    if (
-        vector is not None
-        and vector not in inner
-        and math.prod(kernel.extents[at] for at in axes if at not in inner) > lanes
-    ):
+    results = math.prod(kernel.extents[at] for at in axes if at not in inner)
+    if vector is not None and vector not in inner and results > lanes:
         inner = inner if math.prod(kernel.extents[axis] for axis in inner) <= _SHORT or not threaded else set()
     if any(vector in each for each in reductions) and vector not in inner:
         inner = set()
     order = sorted(axes, key=lambda axis: (axis in inner, axis == vector))
-    nest = _with_layouts(kernel, lambda layout: layout.permute(order))
+    nest = LoopNest(*kernel.with_layouts(lambda layout: layout.permute(order)))
     nest.vector_axis, nest.lanes = None if vector is None else order.index(vector), lanes
     if len(free) == len(order) > 1 and order[-1] == vector:
         nest = _tiled(nest)
     if threaded:
-        _share(nest)
+        _split_into_tasks(nest)
     before, after = _packed(nest), _partial_results(nest)
     return [
         *(each for pack in before for each in arrange(pack, vector_bytes)),
@@ -127,12 +112,8 @@ def _free_axes(kernel: Kernel) -> list[int]:
 
 def _packable(kernel: Kernel) -> list[int]:
     """Return the loads that use each element so often that a rearranged copy costs nothing beside them."""
-    joined = {at for each in kernel.body if each.name == "piecewise" for at in each.operands}
-    loads = [
-        at for at, each in enumerate(kernel.body) if each.name == "load" and not each.operands and at not in joined
-    ]
     points = math.prod(kernel.extents)
-    return [at for at in loads if unbroadcast(kernel.body[at].detail.layout).size * _WORTH_PACKING <= points]
+    return [at for at, load in kernel.plain_loads.items() if unbroadcast(load.layout).size * _WORTH_PACKING <= points]
 
 
 def _vector_cost(kernel: Kernel, axis: int, lanes: int) -> float:
@@ -155,7 +136,7 @@ def _vector_cost(kernel: Kernel, axis: int, lanes: int) -> float:
 
 
 def _tiled(nest: LoopNest) -> LoopNest:
-    """Where the vector crosses an array's rows, use up each cache line that it meets before moving on."""
+    """Block a loop whose vectors stride across an array's rows, so that each cache line is used whole."""
     *outer, vector = range(len(nest.extents))
     large = [each for each in nest.reads + nest.writes if all(each.layout.strides) and each.layout.size >= _LARGE]
     crossed = [each for each in large if abs(each.layout.strides[vector]) * each.buffer.dtype.itemsize > _LINE_BYTES]
@@ -163,14 +144,11 @@ def _tiled(nest: LoopNest) -> LoopNest:
         axis = min(outer, key=lambda at: abs(layout.strides[at]))
         extent, line = nest.extents[axis], _LINE_BYTES // buffer.dtype.itemsize
         length = next((each for each in range(line, 3, -1) if extent % each == 0), None)
-        if (
-            length
-            and len(nest.regions[axis]) == 1
-            and all(axis in s.reduced or vector not in s.reduced for s in nest.stores)
-        ):
+        keeps_totals = all(axis in store.reduced or vector not in store.reduced for store in nest.stores)
+        if length and len(nest.regions[axis]) == 1 and keeps_totals:
             shape = (*nest.extents[:axis], extent // length, length, *nest.extents[axis + 1 :])
             order = sorted(range(len(shape)), key=lambda at: at == axis + 1)
-            tiled = _with_layouts(nest, lambda old: reshaped(old, shape).permute(order))
+            tiled = LoopNest(*nest.with_layouts(lambda old: reshaped(old, shape).permute(order)))
             tiled.vector_axis, tiled.lanes = vector, min(nest.lanes, 8)
             return tiled if extent > length else nest
     return nest
@@ -190,7 +168,7 @@ def _packed(nest: LoopNest) -> list[Kernel]:
     return copies
 
 
-def _share(nest: LoopNest) -> None:
+def _split_into_tasks(nest: LoopNest) -> None:
     """Cut a large nest into tasks, along the outermost axis that gives enough."""
     wanted = min(_MOST_TASKS, math.prod(nest.extents) * (cost(nest.body) + len(nest.stores)) // _WORK_PER_TASK)
     free = _free_axes(nest)
@@ -202,7 +180,7 @@ def _share(nest: LoopNest) -> None:
         terms = [math.prod(nest.extents[at] for at in store.reduced) for store in nest.stores if axis in store.reduced]
         # Tasks that scatter into neighbouring columns would take each other's cache lines.
         spans = [abs(s.access.layout.strides[axis]) * nest.extents[axis] for s in nest.stores if s.shift is not None]
-        return min([wanted, nest.turns(axis), *(count // 16 for count in terms), *(span // 256 for span in spans)])
+        return min([wanted, nest.trip_count(axis), *(count // 16 for count in terms), *(span // 256 for span in spans)])
 
     axis = max(free, key=lambda axis: min(most(axis), 8))
     if most(axis) > 1:
@@ -210,11 +188,11 @@ def _share(nest: LoopNest) -> None:
 
 
 def _partial_results(nest: LoopNest) -> list[Kernel]:
-    """Give a buffer to each reduction that spans tasks or needs wider totals. Return the kernels that join those."""
+    """Give a buffer to each reduction that spans tasks or needs wider totals. Return the kernels that combine those."""
     joins = []
     for position, store in enumerate(nest.stores):
         result, copies = store.access.buffer, nest.tasks if nest.split_axis in store.reduced else 1
-        in_memory = [axis for axis in store.reduced if axis < nest.run(store)]
+        in_memory = [axis for axis in store.reduced if axis < nest.first_register_axis(store)]
         dtype = nest.summing_dtype(store, store.reduced if copies > 1 else in_memory)
         if copies > 1 or (in_memory and dtype != result.dtype):
             partial = Buffer(copies * result.size, dtype)

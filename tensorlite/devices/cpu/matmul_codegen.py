@@ -1,4 +1,4 @@
-"""The code of a matrix product.
+"""Generating LLVM IR for a matrix product.
 
 A tile of the result, a few rows by a few vectors, stays in registers while the inner axis runs. The right
 operand's columns for that tile are first packed into a panel that fits the L1 cache, and every row of a block
@@ -15,7 +15,7 @@ from tensorlite.devices.cpu.ir import Function, Index, Lanes, Pointer
 from tensorlite.devices.cpu.llvm import Target
 from tensorlite.devices.cpu.loop_codegen import LoopWriter, Point
 from tensorlite.devices.cpu.loop_schedule import LoopNest, lanes_for
-from tensorlite.devices.cpu.matmul_schedule import PANEL_BYTES, ceil, tiling
+from tensorlite.devices.cpu.matmul_schedule import PANEL_BYTES, ceil_div, tiling
 
 
 def emit_matmul(
@@ -25,7 +25,7 @@ def emit_matmul(
     return _Writer(function, product, pointers, target, threads).plan.tasks
 
 
-def _least(a: Lanes, b: Index) -> Lanes:
+def _minimum(a: Lanes, b: Index) -> Lanes:
     return (a < b).select(a, b)
 
 
@@ -51,13 +51,13 @@ class _Writer:
         self.columns = self.layouts[2].shape[-1]
         self.panel = function.scratch(self.dtype, max(PANEL_BYTES // 4, _power_of_two(plan.depth * plan.width)))
 
-        blocks = ceil(self.rows, plan.block)
+        blocks = ceil_div(self.rows, plan.block)
         units, tasks = function.number(math.prod(self.stack) * blocks * plan.groups), function.number(plan.tasks)
-        panels, groups = function.number(ceil(self.columns, plan.width)), function.number(plan.groups)
+        panels, groups = function.number(ceil_div(self.columns, plan.width)), function.number(plan.groups)
         with function.loop(function.task * units // tasks, (function.task + 1) * units // tasks) as unit:
             group, rest = unit % groups, unit // groups
             first_row = rest % function.number(blocks) * function.number(plan.block)
-            rows = first_row, _least(first_row + function.number(plan.block), function.number(self.rows))
+            rows = first_row, _minimum(first_row + function.number(plan.block), function.number(self.rows))
             matrix, indices = rest // function.number(blocks), list[Lanes]()
             for size in map(function.number, reversed(self.stack)):
                 indices.insert(0, matrix % size)
@@ -77,7 +77,7 @@ class _Writer:
         whole_panels, last_width = divmod(self.columns, plan.width)
 
         with function.loop(0, function.number(self.inner), function.number(plan.depth)) as start:
-            depth = _least(function.number(self.inner) - start, function.number(plan.depth))
+            depth = _minimum(function.number(self.inner) - start, function.number(plan.depth))
             right += start * self.strides[1][-2]
             if not self.tables:
                 left += start * self.strides[0][-1]
@@ -88,16 +88,14 @@ class _Writer:
                 column = panel * plan.width
                 source: tuple[Pointer, Index]
                 if self.product.packed and width == plan.width:
-                    source = (
-                        self.pointers[self.product.packed] + column * function.number(self.inner) + start * width,
-                        width,
-                    )
+                    packed = self.pointers[self.product.packed]
+                    source = packed + column * function.number(self.inner) + start * width, width
                 else:
                     source = self.pack(right + column * self.strides[1][-1], depth, width)
                 self.rows_by_panel(left, source, result + column, rows, start, depth, width)
 
             if whole_panels:
-                with function.loop(span[0], _least(span[1], function.number(whole_panels))) as panel:
+                with function.loop(span[0], _minimum(span[1], function.number(whole_panels))) as panel:
                     columns(panel, plan.width)
             if last_width:
                 with function.when(span[1] > function.number(whole_panels)):
@@ -108,23 +106,22 @@ class _Writer:
         assert kernel is not None
         lanes = min(lanes_for(kernel, self.target.vector_bytes), width & -width)
         pointers = {access: self.pointers[access] for access in kernel.reads + kernel.writes}
-        writer = LoopWriter(
-            function, LoopNest(kernel.extents, kernel.body, kernel.stores, len(indices) + 1, lanes), pointers
-        )
+        nest = LoopNest(kernel.extents, kernel.body, kernel.stores, len(indices) + 1, lanes)
+        writer = LoopWriter(function, nest, pointers)
         point, tail = Point(pointers), self.columns % lanes
         for index in indices:
             point = writer.moved(point, index, 1, 0)
         whole = function.number(self.columns - tail)
         with function.loop(*rows) as row:
             point = writer.moved(point, row, 1, 0)
-            with function.loop(span[0] * width, _least(span[1] * width, whole), lanes) as column:
+            with function.loop(span[0] * width, _minimum(span[1] * width, whole), lanes) as column:
                 writer.body(writer.moved(point, column, lanes, 0))
             if tail:
                 with function.when(span[1] * width > whole):
                     writer.body(writer.moved(point, whole, tail, 0))
 
     def padded(self, width: int) -> int:
-        return ceil(width, self.plan.lanes) * self.plan.lanes
+        return ceil_div(width, self.plan.lanes) * self.plan.lanes
 
     def pack(self, right: Pointer, depth: Lanes, width: int) -> tuple[Pointer, Index]:
         """Return where these columns lie as whole vectors, row after row, and the distance between those rows."""

@@ -1,4 +1,4 @@
-"""The code that solves with a small triangle, or factors a small matrix, a row of several vectors at a time."""
+"""Generating LLVM IR for forward substitution or Cholesky's factorization of small matrices, row by row."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A launch as a function in CUDA C."""
+"""Generating CUDA C for a launch."""
 
 from __future__ import annotations
 
@@ -47,14 +47,14 @@ class Function:
         self._index = np.int32 if largest < 2**30 else np.int64
         self._pointers = {access: f"p{at}" for at, access in enumerate(self.accesses)}
         self._names: dict[int, str] = {}
-        self._joined = {at for each in launch.body if each.name == "piecewise" for at in each.operands[1:]}
-        self._fours: dict[Access, str] = {}
+        self._lazy = launch.piecewise_parts
+        self._vectors: dict[Access, str] = {}
 
         lines = [
             f"typedef {self._index.__name__} Index;",
             f"Index thread = (Index)blockIdx.x * {BLOCK} + (Index)threadIdx.x;",
             f"if (thread >= {self._number(launch.threads)}) return;",
-            *["const bool unharmed = !*failed;"] * guarded,
+            *["const bool no_failure = !*failed;"] * guarded,
             *(self._reduction() if launch.reduced else self._wide() if launch.width > 1 else self._plain()),
         ]
         parameters = [
@@ -90,14 +90,13 @@ class Function:
 
     def _wide(self) -> list[str]:
         launch, last = self.launch, f"i{len(self.launch.extents) - 1}"
-        direct = [x for at, x in enumerate(launch.body) if x.name == "load" and at not in self._joined]
-        loads = dict.fromkeys(x.detail for x in direct if not x.operands and x.detail.layout.strides[-1] == 1)
+        loads = [access for access in launch.plain_loads.values() if access.layout.strides[-1] == 1]
         stores = {at: x for at, x in enumerate(launch.stores) if not x.combine and x.access.layout.strides[-1] == 1}
-        self._fours = {access: f"in_{self._pointers[access]}" for access in loads}
+        self._vectors = {access: f"in_{self._pointers[access]}" for access in loads}
         return [
             "Index first = 4 * thread;",
             *self._coordinates("first", launch.kept),
-            *(f"auto {name} = load_four({self._address(access)});" for access, name in self._fours.items()),
+            *(f"auto {name} = load_four({self._address(access)});" for access, name in self._vectors.items()),
             *(f"Four<{memory_type(store.access.buffer.dtype)}> out{at};" for at, store in stores.items()),
             "#pragma unroll",
             f"for (int lane = 0; lane < 4; lane++, {last}++) {{",
@@ -143,7 +142,7 @@ class Function:
         lines, names = [], self._names
         for at, statement in enumerate(self.launch.body):
             text = self._expression(statement, at)
-            if at in self._joined and statement.name in ("load", "piecewise"):
+            if at in self._lazy and statement.name in ("load", "piecewise"):
                 names[at] = text  # It is evaluated only where it is chosen.
                 continue
             if statement.name == "bounded":
@@ -182,8 +181,8 @@ class Function:
         if name == "position":
             return f"{detail.layout.offset} + {self._offset(detail.layout)}"
         if name == "load":
-            in_four = detail in self._fours and not operands and at not in self._joined
-            text = f"{self._fours[detail]}.at[lane]" if in_four else f"(*({self._address(detail, *operands)}))"
+            in_four = detail in self._vectors and not operands and at not in self._lazy
+            text = f"{self._vectors[detail]}.at[lane]" if in_four else f"(*({self._address(detail, *operands)}))"
             return scalars.loaded(text, dtype)
         if name == "piecewise":
             position, *parts = operands
@@ -206,7 +205,7 @@ class Function:
         return f"*({address}) = {scalars.stored(value, dtype)};"
 
     def _guard(self, store: Store, statement: str) -> str:
-        conditions = ["unharmed"] * (self.guarded and store.access.buffer.slot is not None)
+        conditions = ["no_failure"] * (self.guarded and store.access.buffer.slot is not None)
         if self.launch.condition is not None:
             conditions.append(self._names[self.launch.condition])
         return f"if ({' && '.join(conditions)}) {statement}" if conditions else statement

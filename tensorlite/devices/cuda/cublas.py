@@ -16,7 +16,7 @@ import cupy
 import numpy as np
 from nvmath.bindings import cublas, cublasLt
 
-from tensorlite.compiler.steps import Access, Buffer, Kernel, MatmulStep, copy_kernel
+from tensorlite.compiler.steps import Access, Kernel, MatmulStep, copy_kernel
 from tensorlite.core.layout import Layout
 
 TF32 = os.environ.get("CUPY_TF32", "0") == "1"
@@ -43,13 +43,9 @@ def _storage(layout: Layout) -> tuple[bool, int] | None:
     (rows, columns), (down, across) = layout.shape[-2:], layout.strides[-2:]
     if _stack_stride(layout) is None:
         return None
-    return (
-        (False, down) if across == 1 and down >= columns else (True, across) if down == 1 and across >= rows else None
-    )
-
-
-def _fresh(like: Access) -> Access:
-    return Access(Buffer(like.layout.size, like.buffer.dtype), Layout.dense(like.layout.shape))
+    if across == 1 and down >= columns:
+        return False, down
+    return (True, across) if down == 1 and across >= rows else None
 
 
 def _bias(product: MatmulStep) -> Access | None:
@@ -67,15 +63,16 @@ def _bias(product: MatmulStep) -> Access | None:
 def arrange(product: MatmulStep, unguarded: bool) -> list[Gemm | Kernel]:
     """Return a product as a Gemm, with copies for what cuBLAS cannot reach and a kernel for the epilogue.
 
-    cuBLAS cannot heed a failed check, so it writes the result in place only if that may go `unguarded`.
+    cuBLAS cannot skip its stores after a failed check, so it writes the result directly only if that is `unguarded`.
     """
     assert product.left is None, "convolutions are kept whole"
+    shape, dtype = product.result.layout.shape, product.result.buffer.dtype
     before, operands = list[Gemm | Kernel](), []
     for operand in product.operands:
-        operands.append(operand if _storage(operand.layout) else _fresh(operand))
+        operands.append(operand if _storage(operand.layout) else Access.temporary(operand.layout.shape, dtype))
         before += [copy_kernel(operand, operands[-1])] * (operands[-1] is not operand)
     storage, bias = _storage(product.result.layout), _bias(product)
-    result = product.result if unguarded and storage and not storage[0] else _fresh(product.result)
+    result = product.result if unguarded and storage and not storage[0] else Access.temporary(shape, dtype)
     after = [copy_kernel(result, product.result)] * (result is not product.result)
     after += [product.epilogue] if product.epilogue and not bias else []
     return [*before, Gemm([*operands, bias] if bias else operands, result), *after]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import threading
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -11,8 +13,9 @@ from typing import Any
 import cudnn
 import cupy
 import numpy as np
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall, copy_kernel
+from tensorlite.compiler.steps import Access, Kernel, LibraryCall, copy_kernel
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 from tensorlite.core.sizes import Shape
@@ -24,10 +27,14 @@ from tensorlite.primitives.neural.windows import Window
 _DATA_TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
 _CONVOLUTIONS = {"convolve_images": "conv_fprop", "convolve_transposed": "conv_dgrad", "correlate_images": "conv_wgrad"}
 _ALIGNMENT = 256
+_lock = threading.Lock()
+"""A handle has one stream, which another thread must not change while this one executes or captures."""
 
 
 @cache
 def _handle(number: int) -> Any:
+    # The front end opens libcudart by its bare name, which finds the one from PyPI only if that is already loaded.
+    load_nvidia_dynamic_lib("cudart")
     return cudnn.create_handle()
 
 
@@ -129,6 +136,9 @@ def plan(number: int, name: str, shapes: tuple[Shape, ...], dtype: DType, settin
         return _attention(number, name == "attention_gradients", shapes, dtype, setting)
     except cudnn.cudnnGraphNotSupportedError:
         return None
+    except RuntimeError as error:  # What the front end lets through and the library refuses, such as a huge array.
+        warnings.warn(f"{name} of {shapes} runs without cuDNN, which failed: {error}", stacklevel=1)
+        return None
 
 
 @dataclass
@@ -144,20 +154,21 @@ class CudnnCall(LibraryCall):
 
     def __call__(self, addresses: Sequence[int], failed: int) -> None:
         handle, workspace = _handle(self.plan.number), -(-addresses[-1] // _ALIGNMENT) * _ALIGNMENT
-        cudnn.set_stream(handle=handle, stream=cupy.cuda.get_current_stream().ptr)
-        for each in self.plan.graphs:
-            each.graph.execute({tensor: addresses[at] for tensor, at in each.tensors}, workspace, handle=handle)
+        with _lock:
+            cudnn.set_stream(handle=handle, stream=cupy.cuda.get_current_stream().ptr)
+            for each in self.plan.graphs:
+                each.graph.execute({tensor: addresses[at] for tensor, at in each.tensors}, workspace, handle=handle)
 
 
 def arrange(call: LibraryCall, plan: Plan) -> list[CudnnCall | Kernel]:
-    """Return a call as a Layer, after copies of the operands that are not dense and aligned."""
+    """Return a call as a CudnnCall, after copies of the operands that are not dense and aligned."""
     steps, operands = list[CudnnCall | Kernel](), []
     for operand in call.reads:
         if not operand.layout.is_contiguous or operand.layout.offset * operand.buffer.dtype.itemsize % 16:
-            dense = Access(Buffer(operand.layout.size, operand.buffer.dtype), Layout.dense(operand.layout.shape))
+            dense = Access.temporary(operand.layout.shape, operand.buffer.dtype)
             steps.append(copy_kernel(operand, dense))
             operand = dense
         operands.append(operand)
     workspace = max(each.graph.get_workspace_size() for each in plan.graphs) + _ALIGNMENT
-    spare = [Access(Buffer(size, np.dtype(np.uint8)), Layout.dense((size,))) for size in (*plan.scratch, workspace)]
+    spare = [Access.temporary((size,), np.dtype(np.uint8)) for size in (*plan.scratch, workspace)]
     return [*steps, CudnnCall(call.primitive, operands, call.params, call.writes + spare, plan)]

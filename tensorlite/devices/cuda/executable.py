@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorlite.compiler import allocation
 from tensorlite.compiler.reporting import listing, timed
-from tensorlite.compiler.steps import Access, LibraryCall
+from tensorlite.compiler.steps import Access, LibraryCall, constants_of
 from tensorlite.core.profiler import active_profiler
 from tensorlite.core.program import Program
 from tensorlite.devices.cuda import codegen
@@ -22,22 +22,16 @@ from tensorlite.devices.cuda.gpu import GPU
 from tensorlite.devices.cuda.launches import Launch
 from tensorlite.devices.cuda.schedule import steps_of
 
-_RESTLESS = 16
-"""An array that moves twice within this many calls is given a place that stays."""
-
-
-def _steps(program: Program, state: Mapping[int, int | None], device: GPU) -> list[Any]:
-    device.use()
-    with device:  # For the constants that decompositions make.
-        return steps_of(program, state, device.number)
+_STAGING_WINDOW = 16
+"""An array whose address changes twice within this many calls is from then on copied through a staging buffer."""
 
 
 def whole_program(program: Program, state: Mapping[int, int | None], device: GPU) -> GraphProgram:
-    return GraphProgram(_steps(program, state, device), len(program.inputs), device)
+    return GraphProgram(steps_of(program, state, device), len(program.inputs), device)
 
 
 def small_program(program: Program, state: Mapping[int, int | None], device: GPU) -> StreamProgram | None:
-    steps = _steps(program, state, device)
+    steps = steps_of(program, state, device)
     return None if any(type(step) is LibraryCall for step in steps) else StreamProgram(steps, device, general=True)
 
 
@@ -66,8 +60,7 @@ class StreamProgram:
     def __init__(self, steps: list[Any], device: GPU, general: bool) -> None:
         self.steps, self.device = steps, device
         self.arena_bytes = allocation.plan(steps, reserved=allocation.ALIGNMENT)
-        buffers = dict.fromkeys(access.buffer for step in steps for access in step.reads)
-        self._constants = {x: device.from_host(x.constant) for x in buffers if x.constant is not None}
+        self._constants = {buffer: device.from_host(buffer.constant) for buffer in constants_of(steps)}
         self._failed = cupy.zeros((), np.int32)
         self._lock = threading.Lock()
 
@@ -101,13 +94,12 @@ class StreamProgram:
         profiler = active_profiler()
         for positions, fallible in self._stages:
             is_call = type(self.steps[positions[0]]) is LibraryCall
-            work: Any = self._call if is_call else launch
+            work: Any = self._call if is_call else self._launch
             if profiler and not profiler.running:
-                each = [partial(self._call if is_call else self._launch, (at,), arena, bases) for at in positions]
-                report = partial(timed, profiler, self.device)
-                raised = any([report([self.steps[at]], self.arena_bytes, run) for at, run in zip(positions, each)])  # noqa: B905
+                runs = [([self.steps[at]], partial(work, (at,), arena, bases)) for at in positions]
+                raised = any([timed(profiler, self.device, step, self.arena_bytes, run) for step, run in runs])
             else:
-                raised = work(positions, arena, bases)
+                raised = bool((work if is_call else launch)(positions, arena, bases))
             if raised:
                 return False
             if fallible and not is_call and self._failed.item():
@@ -138,15 +130,7 @@ class StreamProgram:
             return cupy.ndarray(layout.shape, dtype, start, tuple([by * dtype.itemsize for by in layout.strides]))
 
         call = self.steps[positions[0]]
-        operands = [view(operand) if type(operand) is Access else operand for operand in call.operands]
-        try:
-            with np.errstate(all="ignore"):
-                results = self.device.kernels[call.primitive](*operands, **call.params)
-        except (ArithmeticError, IndexError, ValueError):
-            return True  # The caller runs the function again, eagerly, and so raises at the user's line.
-        for target, result in zip(call.writes, results if call.primitive.multiple else [results], strict=True):
-            view(target)[...] = result
-        return False
+        return call.bind(self.device.kernels[call.primitive], view)()
 
 
 def _span(array: Any) -> tuple[int, int]:
@@ -164,7 +148,7 @@ class GraphProgram(StreamProgram):
     """Keeps its arena, and from its second run on launches each run of steps as one graph.
 
     A graph holds addresses. Parameters and optimizer state stay where they are, and are used there. Batches and
-    results do not, so they are copied through places of their own. Any other move makes for new graphs.
+    results do not, so they are copied through staging buffers. Any other move means capturing again.
     """
 
     def __init__(self, steps: list[Any], input_count: int, device: GPU) -> None:
@@ -174,8 +158,8 @@ class GraphProgram(StreamProgram):
         self._calls = 0
         self._bases: list[int] = []
         self._last_moves: dict[int, int] = {}
-        self._places: dict[int, tuple[Any, int, int]] = {}
-        """For each restless array, its memory here and its span."""
+        self._staging: dict[int, tuple[Any, int, int]] = {}
+        """By slot, a staging buffer and the `_span` of the array that it stands in for."""
         self._warm: set[int] = set()
         self._graphs: dict[int, Any] = {}
 
@@ -183,31 +167,33 @@ class GraphProgram(StreamProgram):
         self.device.use()
         with self._lock:
             self._follow(arrays)
-            places = [(slot, *place) for slot, place in self._places.items()]
-            for slot, place, before, size in places:
+            staging = [(slot, *buffer) for slot, buffer in self._staging.items()]
+            for slot, buffer, before, size in staging:
                 if slot < self._input_count:
-                    _copy(place.data.ptr, arrays[slot].data.ptr - before, size)
+                    _copy(buffer.data.ptr, arrays[slot].data.ptr - before, size)
             if not self._run(self._arena, self._bases, self._replay):
                 return False
-            for slot, place, before, size in places:
+            for slot, buffer, before, size in staging:
                 if slot >= self._input_count:
-                    _copy(arrays[slot].data.ptr - before, place.data.ptr, size)
+                    _copy(arrays[slot].data.ptr - before, buffer.data.ptr, size)
             return True
 
     def _follow(self, arrays: tuple[Any, ...]) -> None:
-        """Note where the arrays are now, and drop the graphs if that is not where they look."""
+        """Note where the arrays are now, and drop the graphs if they hold other addresses."""
         self._calls += 1
         bases = [array.data.ptr if array.size else 0 for array in arrays]
-        for slot, (place, before, _) in self._places.items():
-            bases[slot] = place.data.ptr + before
+        for slot, (buffer, before, _) in self._staging.items():
+            bases[slot] = buffer.data.ptr + before
         if bases == self._bases:
             return
         self._graphs.clear()
         for slot in [slot for slot, old in enumerate(self._bases) if old != bases[slot]]:
-            if self._calls - self._last_moves.get(slot, -_RESTLESS) <= _RESTLESS:
-                before, size = _span(arrays[slot])
-                self._places[slot] = cupy.empty(size, np.uint8), before, size
-                bases[slot] = self._places[slot][0].data.ptr + before
+            before, size = _span(array := arrays[slot])
+            # Copying a strided output back would overwrite what lies in its gaps.
+            can_stage = slot < self._input_count or size == array.size * array.itemsize
+            if can_stage and self._calls - self._last_moves.get(slot, -_STAGING_WINDOW) <= _STAGING_WINDOW:
+                self._staging[slot] = cupy.empty(size, np.uint8), before, size
+                bases[slot] = self._staging[slot][0].data.ptr + before
             self._last_moves[slot] = self._calls
         self._bases = bases
 

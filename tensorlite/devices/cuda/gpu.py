@@ -20,7 +20,7 @@ _DLPACK_CUDA = 2
 
 
 def _in_same_order(array: Any, copy: Callable[[Any], Any]) -> Any:
-    """Carry an array by a `copy` that gives C order, and keep the order that its axes have in memory."""
+    """Transfer an array with `copy`, which gives C order, and keep the order that its axes have in memory."""
     order = tuple(Layout.of(array).order)
     if array.flags.c_contiguous or not all(array.strides):
         return copy(array)
@@ -101,7 +101,7 @@ class GPU(Device):
 
 
 class SwitchingGPU(GPU):
-    """CuPy computes on the current GPU, wherever the operands are. So each way into this one makes it current."""
+    """One of several GPUs. CuPy computes on the current GPU, wherever the operands are. So each call selects it."""
 
     def use(self) -> None:
         cupy.cuda.runtime.setDevice(self.number)

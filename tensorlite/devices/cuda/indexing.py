@@ -30,17 +30,17 @@ def _checked(indices: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
 
 
 def _winners(indices: Sequence[Any], sizes: Sequence[int]) -> tuple[Any, Any]:
-    """Return the turn of each position among the indices, and the last turn that goes to the same place."""
+    """Return the number of each write in C order, and the number of the last write to the same element."""
     places: Any = 0
     for index, size in zip(indices, sizes, strict=False):
         places = places * size + cupy.where(index < 0, index + size, index)
     flat = places.ravel()
-    turns = cupy.arange(flat.size).astype(np.uint64)
+    numbers = cupy.arange(flat.size).astype(np.uint64)
     marks = cupy.empty(math.prod(sizes[: len(indices)]), np.uint64)
     if flat.size:
         marks[flat] = 0
-        cupy.maximum.at(marks, flat, turns)
-    return turns.reshape(places.shape), (marks[flat] if flat.size else turns).reshape(places.shape)
+        cupy.maximum.at(marks, flat, numbers)
+    return numbers.reshape(places.shape), (marks[flat] if flat.size else numbers).reshape(places.shape)
 
 
 def _gather(x: Any, *indices: Any) -> Any:
@@ -52,8 +52,8 @@ def _gather(x: Any, *indices: Any) -> Any:
 
 
 def _last_writes(*indices: Any, sizes: Sequence[int]) -> Any:
-    turns, winners = _winners(_checked(indices, sizes), sizes)
-    return turns == winners
+    numbers, winners = _winners(_checked(indices, sizes), sizes)
+    return numbers == winners
 
 
 def _write(plain: Kernel, adds: bool, base: Any, values: Any, *indices: Any, path: Path, donate: bool = False) -> Any:

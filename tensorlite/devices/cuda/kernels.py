@@ -27,7 +27,7 @@ _ON_THE_HOST = """argpartition partition lexsort ranked rank_positions isin inte
 """CuPy lacks these, or treats their edge cases in its own way."""
 _LAYERS = """sigmoid gelu tanh_gelu silu gelu_slope tanh_gelu_slope silu_slope standardize log_softmax uniform
     max_pool max_unpool sum_pool sum_unpool""".split()
-_HEAVY_LAYERS = "convolve_images convolve_transposed correlate_images attention attention_gradients".split()
+_CUDNN_LAYERS = "convolve_images convolve_transposed correlate_images attention attention_gradients".split()
 _UNLIKE_NUMPYS = "floor_divide remainder left_shift right_shift sign".split()
 """CuPy divides floats before it rounds down, and leaves long shifts and the sign of NaN to C."""
 _PROMOTING = "add subtract multiply divide where".split()
@@ -67,7 +67,7 @@ def _reduce(method: str, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     return getattr(wide, method)(axis=axes, keepdims=keepdims).astype(x.dtype, copy=False)
 
 
-def _run_along(function: Kernel, x: Any, axis: int) -> Any:
+def _cumulative(function: Kernel, x: Any, axis: int) -> Any:
     return function(x.astype(summing_dtype(x.dtype), copy=False), axis).astype(x.dtype, copy=False)
 
 
@@ -92,12 +92,12 @@ def _full(fill: Any, shape: tuple[int, ...]) -> Any:
 class Registry:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._numpys = numpys = array_kernels(cupy, device.to_host)
+        self._generic = generic = array_kernels(cupy, device.to_host)
         self._basic: dict[str, Kernel] = {
-            **{name: kernel for name, kernel in numpys.items() if name not in _PROMOTING},
+            **{name: kernel for name, kernel in generic.items() if name not in _PROMOTING},
             **{name: partial(_reduce, name) for name in ("sum", "prod", "max", "min")},
-            **{name: partial(_run_along, getattr(cupy, name)) for name in ("cumsum", "cumprod")},
-            **indexing.kernels(numpys),
+            **{name: partial(_cumulative, getattr(cupy, name)) for name in ("cumsum", "cumprod")},
+            **indexing.kernels(generic),
             "subscript": _subscript,
             "windows": _windows,
             "full": _full,
@@ -113,7 +113,7 @@ class Registry:
             return self._basic[name]
         if name in _LAYERS:
             return partial(self._layer, primitive, partial(self._on_the_host, primitive))
-        if name in _HEAVY_LAYERS and primitive.kernel:
+        if name in _CUDNN_LAYERS and primitive.kernel:
             return partial(self._layer, primitive, primitive.kernel(cupy))
         if name in libraries.KERNELS:
             return partial(self._in_a_library, primitive)
@@ -156,8 +156,8 @@ class Registry:
         if summing_dtype(x.dtype) != x.dtype:  # CuPy would leave the tensor cores out for stacks, or refuse them.
             return self._generated(primitive, [x, y], {})
         if x.dtype.kind == "b":
-            return self._numpys["matmul"](x.astype(np.float32), y.astype(np.float32)).astype(bool)
-        return self._numpys["matmul"](x, y)
+            return self._generic["matmul"](x.astype(np.float32), y.astype(np.float32)).astype(bool)
+        return self._generic["matmul"](x, y)
 
     def _pointwise(self, primitive: Primitive, /, *operands: Any, **params: Any) -> Any:
         """NumPy's rules choose the dtypes, so CuPy never has to promote."""

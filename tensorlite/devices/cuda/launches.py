@@ -1,4 +1,4 @@
-"""Cutting the compiler's kernels into launches whose threads may run in any order."""
+"""Mapping the compiler's kernels to GPU launches, whose threads may run in any order."""
 
 from __future__ import annotations
 
@@ -55,27 +55,16 @@ def launches(kernel: Kernel) -> list[Launch]:
     """Return launches that do a kernel's work when they run one after another."""
     if 0 in kernel.extents:
         return []
-    kernel = _squeezed(kernel)
+    kernel = Kernel(*kernel.with_layouts(Layout.squeeze))
     if any(_may_collide(store) for store in kernel.stores):
         return _last_wins(kernel)
     groups: dict[tuple[int, ...], list[Store]] = {}
     for store in kernel.stores:
         groups.setdefault(tuple(store.reduced), []).append(store)
-    # Plain stores may cover what the kernel reads, so they go with the last launch that reads it.
+    # Plain stores may overwrite what the kernel reads, so they go with the last launch that reads it.
     plain = groups.pop((), [])
     *earlier, last = list(groups.values()) or [[]]
-    return [each for stores in (*earlier, last + plain) for each in _shared_out(_only(kernel, stores))]
-
-
-def _squeezed(kernel: Kernel) -> Kernel:
-    axes = [axis for axis, size in enumerate(kernel.extents) if size != 1]
-
-    def squeeze(access: Access) -> Access:
-        return Access(access.buffer, access.layout.permute(axes))
-
-    body = [each._replace(detail=squeeze(each.detail)) if each.has_layout else each for each in kernel.body]
-    stores = [store._replace(access=squeeze(store.access)) for store in kernel.stores]
-    return Kernel(tuple([kernel.extents[axis] for axis in axes]), body, stores)
+    return [each for stores in (*earlier, last + plain) for each in _with_threads(_only(kernel, stores))]
 
 
 def _only(kernel: Kernel, stores: list[Store], condition: int | None = None) -> Launch:
@@ -94,8 +83,8 @@ def _only(kernel: Kernel, stores: list[Store], condition: int | None = None) -> 
     return Launch(kernel.extents, body, stores, condition=moved(condition))
 
 
-def _shared_out(launch: Launch) -> list[Launch]:
-    """Choose the threads, such that neighbours read neighbours. Teams' totals are joined by a further launch."""
+def _with_threads(launch: Launch) -> list[Launch]:
+    """Choose the threads, such that neighbours read neighbours. Teams' totals are combined by a further launch."""
     extents, reduced, results = launch.extents, launch.reduced, launch.count(launch.kept)
     if not reduced:
         wide = results >= _FEWEST_WIDE and extents[-1] % 4 == 0 and len(launch.body) <= _LONGEST_WIDE
@@ -127,7 +116,7 @@ def _may_collide(store: Store) -> bool:
 
 
 def _last_wins(kernel: Kernel) -> list[Launch]:
-    """Clear a mark at each place that is hit, let the latest point leave its number there, and let that one store."""
+    """Scatter in three launches: clear a mark at each target, atomically keep the last writer's number, then store."""
     (store,) = kernel.stores
     assert store.shift is not None
     points = Layout.dense(kernel.extents)

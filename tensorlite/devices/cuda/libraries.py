@@ -48,6 +48,16 @@ def _singular_values(a: Any, full: bool = False, vectors: bool = True) -> Any:
     return _raising("SVD did not converge", cupy.linalg.svd, fit_for_svd(cupy, a), full, vectors)
 
 
+def _irfft(x: Any, n: int, axis: int, norm: str) -> Any:
+    """NumPy ignores the imaginary parts at frequencies 0 and n / 2. With cuFFT they spoil the result, at some sizes."""
+    x = x.copy()
+    spectrum = x.swapaxes(axis, -1).imag
+    spectrum[..., 0] = 0
+    if n % 2 == 0:
+        spectrum[..., n // 2] = 0
+    return cupy.fft.irfft(x, n, axis, norm)
+
+
 def _search(x: Any, table: Any, side: str) -> Any:
     if x.ndim == 1:
         return cupy.searchsorted(table, x, side)
@@ -68,7 +78,7 @@ _INEXACT = {
     "svdvals": partial(_singular_values, vectors=False),
     "fft": lambda x, axis, norm, inverse: (cupy.fft.ifft if inverse else cupy.fft.fft)(x, None, axis, norm),
     "rfft": cupy.fft.rfft,
-    "irfft": cupy.fft.irfft,
+    "irfft": _irfft,
 }
 _ORDERED = {
     "sort": lambda x, **params: cupy.sort(x),

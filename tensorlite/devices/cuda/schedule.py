@@ -1,4 +1,4 @@
-"""A program as the steps that a GPU runs: launches, products, cuDNN's layers and other library calls."""
+"""Compiling a program to the steps that a GPU runs: kernel launches, and calls of cuBLASLt, cuDNN and CuPy."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Kernel, LibraryCall, MatmulStep
-from tensorlite.core.primitive import Primitive
 from tensorlite.core.profiler import unprofiled
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.sizes import Shape
 from tensorlite.devices.cuda import cublas, scalars
+from tensorlite.devices.cuda.gpu import GPU
 from tensorlite.devices.cuda.launches import launches
-from tensorlite.graph.rewrites import decompose
+from tensorlite.graph.rewrites import decompose, in_float32
 from tensorlite.primitives.neural.windows import Window, summing_dtype, taps
 from tensorlite.primitives.shapes import subscript
 
@@ -31,20 +31,12 @@ def _in_cudnn(number: int, name: str, arrays: Sequence[Any], dtype: Any, params:
         return None
     from tensorlite.devices.cuda import cudnn  # cuDNN is large, and many programs have no use for it.
 
-    return cudnn.plan(
-        number, name, tuple([x.shape for x in arrays]), dtype, params.get("window", params.get("scoring"))
-    )
-
-
-def _in_float32(primitive: Primitive, xp: Any, *operands: Any, **params: Any) -> Any:
-    dtype = operands[0].dtype
-    wide = [xp.cast(x, dtype=np.dtype(np.float32)) if type(x) is not int and x.dtype == dtype else x for x in operands]
-    results = primitive(*wide, **params)
-    return tuple([xp.cast(x, dtype=dtype) for x in results]) if primitive.multiple else xp.cast(results, dtype=dtype)
+    setting = params["window" if name in _CONVOLUTIONS else "scoring"]
+    return cudnn.plan(number, name, tuple([x.shape for x in arrays]), dtype, setting)
 
 
 def _by_taps(spreads: bool, xp: Any, x: Any, *, window: Window, extents: Shape) -> Any:
-    """`sum_pool`, or its adjoint if it `spreads`."""
+    """Decompose `sum_pool`, or its adjoint if it `spreads`, into one sliced addition for each element of the window."""
     dtype = summing_dtype(x.dtype)
     shape = (*x.shape[: -window.ndim], *(extents if spreads else window.positions(extents)))
     wide = xp.cast(x, dtype=dtype)
@@ -55,24 +47,30 @@ def _by_taps(spreads: bool, xp: Any, x: Any, *, window: Window, extents: Shape) 
     return xp.cast(total, dtype=x.dtype)
 
 
-def _parts(number: int, instruction: Instruction) -> Any:
+def _decomposition(number: int, instruction: Instruction) -> Any:
     """Return a decomposition for what would otherwise be a slow library call."""
     primitive, name, params = instruction.primitive, instruction.primitive.name, instruction.params
     if name in ("sum_pool", "sum_unpool") and np.prod(params["window"].size) <= _MOST_TAPS:
         return partial(_by_taps, name == "sum_unpool")
     if name in _ATTENTION and scalars.is_half(dtype := instruction.results[0].dtype):
         arrays = [x for x in (*instruction.operands, *instruction.results) if type(x) is Var]
-        return None if _in_cudnn(number, name, arrays, dtype, params) else partial(_in_float32, primitive)
+        return (
+            None
+            if _in_cudnn(number, name, arrays, dtype, params)
+            else partial(in_float32, lambda xp, *x, **params: primitive(*x, **params))
+        )
     return None
 
 
 @unprofiled()
-def steps_of(program: Program, state: Mapping[int, int | None], number: int) -> list[Any]:
-    if any(_parts(number, instruction) for instruction in program.instructions):
-        program = decompose(program, partial(_parts, number))
+def steps_of(program: Program, state: Mapping[int, int | None], device: GPU) -> list[Any]:
+    device.use()
+    number = device.number
+    if any(_decomposition(number, instruction) for instruction in program.instructions):
+        program = decompose(program, partial(_decomposition, number))
     kept = {len(program.inputs) + position for position in state}
     steps, checked = list[Any](), False
-    for step in schedule(program, state, scalars.supports, whole=(*_CONVOLUTIONS, "cholesky", "solve_triangular")):
+    for step in schedule(program, state, scalars.supports, (*_CONVOLUTIONS, "cholesky", "solve_triangular")):
         parts: Sequence[Any] = [step]
         if isinstance(step, MatmulStep):
             parts = cublas.arrange(step, not checked or step.result.buffer.slot not in kept)

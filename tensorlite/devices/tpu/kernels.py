@@ -13,6 +13,7 @@ from tensorlite.core.device import device as find_device
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.primitive import Primitive
 from tensorlite.devices.tpu.arithmetic import Arithmetic
+from tensorlite.graph.rewrites import in_float32
 from tensorlite.primitives.neural.attention import composed_attention, composed_gradients
 
 _FLOAT32 = np.dtype(np.float32)
@@ -44,21 +45,10 @@ PRODUCTS: dict[str, Kernel] = {
 """Each takes the arithmetic, the primitive's NumPy kernel, and then that kernel's arguments."""
 
 
-def _in_float32(composed: Kernel) -> Kernel:
-    def parts(xp: Any, *operands: Any, **params: Any) -> Any:
-        dtype = operands[0].dtype
-        if dtype == _FLOAT32:
-            return composed(xp, *operands, **params)
-        wide = [xp.cast(x, dtype=_FLOAT32) if type(x) is not int and x.dtype == dtype else x for x in operands]
-        results = composed(xp, *wide, **params)
-        if type(results) is tuple:
-            return tuple([xp.cast(result, dtype=dtype) for result in results])
-        return xp.cast(results, dtype=dtype)
-
-    return parts
-
-
-ATTENTION = {"attention": _in_float32(composed_attention), "attention_gradients": _in_float32(composed_gradients)}
+ATTENTION = {
+    "attention": partial(in_float32, composed_attention),
+    "attention_gradients": partial(in_float32, composed_gradients),
+}
 
 
 def parts_of(primitive: Primitive, operands: Any) -> Callable[..., Any] | None:

@@ -7,6 +7,10 @@ import pytest
 from ml_dtypes import bfloat16
 
 import tensorlite as tl
+from tensorlite.core.layout import Layout
+from tensorlite.core.program import Var
+from tensorlite.core.value import Spec
+from tensorlite.graph.rewrites import record
 from tests.devices.cuda import programs
 from tests.rig.oracles import assert_same, leaves, plain
 
@@ -168,3 +172,22 @@ def test_what_cudnn_and_the_compiler_leave_runs_on_cupy(gpu, monkeypatch):
     arrays = programs.normal((2, 3, 11, 7), (5, 3, 3, 3))(np.random.default_rng(0))
     ours, theirs = (tl.grad(both, (0, 1))(*(tl.tensor(x, device=at) for x in arrays)) for at in (gpu, "cpu"))
     assert_same(ours, theirs, 256)
+
+
+def test_an_error_within_cudnn_is_a_warning_and_the_layer_still_runs(gpu, monkeypatch):
+    def fail(graph):
+        raise RuntimeError("CUDNN_STATUS_BAD_PARAM")
+
+    monkeypatch.setattr("tensorlite.devices.cuda.cudnn._Graph.build", fail)
+    arrays = programs.normal((1, 2, 13, 5), (3, 2, 2, 2))(np.random.default_rng(0))
+    with pytest.warns(UserWarning, match="without cuDNN.*BAD_PARAM"):
+        result = F.conv2d(*(tl.tensor(x, device=gpu) for x in arrays))
+    assert_same(result, F.conv2d(*map(tl.tensor, arrays)), 256)
+
+
+def test_an_output_with_gaps_leaves_them_alone_however_often_it_moves(gpu):
+    program = record(lambda x: [x + 1], [Var(Spec((3,), np.dtype(float), Layout((3,), (2,))), gpu, is_input=True)])
+    executable, rows = gpu.compile(program, {0: 0}), gpu.from_host(np.zeros((5, 6)))
+    for at in range(5):
+        assert executable((rows[at, ::2],) * 2)
+    assert gpu.to_host(rows).tolist() == [[1, 0] * 3] * 5

@@ -149,3 +149,11 @@ def test_windows_on_the_tape_survive_a_write_to_their_array(gpu):
     x[...] = 0
     total.backward()
     assert weights.grad.tolist() == [[0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("n", [7, 8192])
+def test_irfft_ignores_the_imaginary_parts_that_numpy_does(n, gpu):
+    spectrum = np.random.default_rng(0).standard_normal((n // 2 + 1, 2, 2)).view(complex)[..., 0]
+    x = tl.tensor(spectrum, device=gpu)
+    np.testing.assert_allclose(tl.fft.irfft(x, n, axis=0).to("cpu"), np.fft.irfft(spectrum, n, axis=0), atol=1e-12)
+    assert_same(x, spectrum)

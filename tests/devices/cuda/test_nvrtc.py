@@ -35,7 +35,7 @@ def compiled(gpu):
     def to_ptx(calls, general=False):
         texts = []
         for f, arrays in calls:
-            steps = schedule.steps_of(tl.capture(f, *map(tl.tensor, arrays))._finished().program, {}, gpu.number)
+            steps = schedule.steps_of(tl.capture(f, *map(tl.tensor, arrays))._finished().program, {}, gpu)
             texts += [codegen.Function(step, general, True).text for step in steps if type(step) is launches.Launch]
         assert texts
         return ptx(codegen.module(dict.fromkeys(texts)), codegen.OPTIONS)

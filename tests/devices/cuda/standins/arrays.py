@@ -210,6 +210,11 @@ def _factorization(function):
     return _lifted(quiet)
 
 
+def _irfft(x, n, axis, norm):
+    """cuFFT's result is undefined unless the frequencies that must be real are."""
+    return np.fft.irfft(x, n, axis, norm) + np.abs(x.take([0, n // 2][: 2 - n % 2], axis).imag).sum()
+
+
 @contextmanager
 def _errstate(*, linalg):
     before, _ERRORS["linalg"] = _ERRORS["linalg"], linalg
@@ -248,7 +253,7 @@ cupy = module(
     result_type=np.result_type,
     float32=np.float32,
     intp=np.intp,
-    fft=SimpleNamespace(**_from(np.fft, "fft ifft rfft irfft")),
+    fft=SimpleNamespace(**_from(np.fft, "fft ifft rfft"), irfft=_lifted(_irfft)),
     linalg=SimpleNamespace(**_from(np.linalg, "cholesky det eigh eigvalsh inv qr slogdet solve svd", _factorization)),
     RawModule=driver.RawModule,
     cuda=SimpleNamespace(

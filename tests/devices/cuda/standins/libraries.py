@@ -12,7 +12,7 @@ from tests.devices.cuda.standins.arrays import module
 from tests.devices.cuda.standins.driver import COUNTS, at_address, enqueue
 
 _DTYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
-_OBJECTS, _handles = {}, itertools.count(1)
+_OBJECTS, _handles, _LOADED = {}, itertools.count(1), set()
 
 
 def _named(names):
@@ -166,6 +166,7 @@ class Graph:
         return self._operation(lambda x, y, w: _convolution("w", x, w, y, **options), [image, loss], 1)[0]
 
     def sdpa(self, q, k, v, *, generate_stats, **options):
+        assert "cudart" in _LOADED, "the front end cannot find the CUDA runtime by itself"
         if q.dim[-1] % 8:
             raise NotSupported("the size of a head must be a multiple of 8")
         return [*self._operation(partial(_attend, **options), [q, k, v], 1 + generate_stats), None][:2]
@@ -197,6 +198,7 @@ class Graph:
 
 
 MODULES = {
+    "cuda.pathfinder": module("cuda.pathfinder", load_nvidia_dynamic_lib=_LOADED.add),
     "nvmath.bindings": module("nvmath.bindings", cublas=cublas, cublasLt=cublasLt),
     "cudnn": module(
         "cudnn",
