@@ -134,8 +134,7 @@ class Device(ABC):
         modes.using(device=self).__enter__()
         return self
 
-    def __exit__(self, *error: object) -> None:
-        modes.using().__exit__()
+    __exit__ = modes.using.__exit__
 
     def __repr__(self) -> str:
         return self.name

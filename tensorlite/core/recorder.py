@@ -52,10 +52,12 @@ class Recorder(Origins):
 
     def reject(self, reason: str, where: tuple[str, int] | None = None) -> None:
         """Note that the program, and any that is being recorded around it, cannot stand in for its function."""
-        recorder: Recorder | None = self
-        while recorder:
-            recorder.rejection = recorder.rejection or (reason, where or user_line())
-            recorder = recorder.outer
+        self.rejection = self.rejection or (reason, where or user_line())
+        if self.outer:
+            self.outer.reject(reason, where)
+
+    def hold_accumulators(self) -> None:
+        """Hear that a `.grad` or a random key is about to be read, perhaps to be given its next value."""
 
     def backward(self) -> AbstractContextManager[Any]:
         """Return the block that a masked backward sweep runs in."""

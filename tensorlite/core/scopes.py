@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ContextDecorator
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,25 +13,28 @@ _MEMBERS: ContextVar[dict[int, str] | None] = ContextVar("tensorlite.members", d
 """By identity, the dotted names of the modules inside the one that is running."""
 
 
-@contextmanager
-def name_scope(name: str) -> Iterator[None]:
+class name_scope(using, ContextDecorator):
     """Group the operations of a block, or of a decorated function, under a name in graphs and profiles.
 
     Scopes nest, and a Module opens one by itself.
     """
-    if not isinstance(name, str) or not name:
-        raise (ValueError if name == "" else TypeError)(f"a scope is named by a string that is not empty, not {name!r}")
-    with using(scope=(*(current().scope or ()), name)):
-        yield
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            kind = ValueError if name == "" else TypeError
+            raise kind(f"a scope is named by a string that is not empty, not {name!r}")
+        self.name = name
+
+    def __enter__(self) -> None:
+        using(scope=(*(current().scope or ()), self.name)).__enter__()
 
 
-@contextmanager
-def module_scope(module: Any) -> Iterator[None]:
-    """Open the scope of a Module: its name in the Module that calls it, or else the name of its class."""
+def call_in_scope(module: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function in the scope of a Module: its name in the Module that calls it, or else the name of its class."""
     name = (_MEMBERS.get() or {}).get(id(module)) or type(module).__name__
     token = _MEMBERS.set({id(member): path for path, member in module.named_modules()})
     try:
         with name_scope(name):
-            yield
+            return function(*args)
     finally:
         _MEMBERS.reset(token)

@@ -12,6 +12,7 @@ import numpy as np
 from tensorlite.autograd.backward import Seed, as_gradient, backpropagate
 from tensorlite.core.dtypes import is_inexact
 from tensorlite.core.errors import describe
+from tensorlite.core.locks import ACCUMULATORS
 from tensorlite.core.modes import TAPED, UNTAPED, current, restores_mode
 from tensorlite.core.sizes import same
 from tensorlite.core.tape import Hooks, can_flow, new_node
@@ -167,17 +168,19 @@ def backward(
 def _accumulate(found: dict[Any, Value], create_graph: bool, wrap: Callable[[Value], Handle]) -> None:
     # All sums first, so that an error or an interrupt on the way leaves every .grad as it was.
     totals = []
-    while found:
-        node, value = found.popitem()
-        owner = node.owner and node.owner()
-        if owner is not None:
-            earlier = get_grad(owner)
-            totals.append((owner, earlier, as_gradient(value) if earlier is None else add(value_of(earlier), value)))
-    try:
-        _store(totals, create_graph, wrap)
-    except KeyboardInterrupt:
-        _store(totals, create_graph, wrap)  # Some may have been stored, so all must be.
-        raise
+    with ACCUMULATORS:
+        while found:
+            node, value = found.popitem()
+            owner = node.owner and node.owner()
+            if owner is not None:
+                earlier = get_grad(owner)
+                total = as_gradient(value) if earlier is None else add(value_of(earlier), value)
+                totals.append((owner, earlier, total))
+        try:
+            _store(totals, create_graph, wrap)
+        except KeyboardInterrupt:
+            _store(totals, create_graph, wrap)  # Some may have been stored, so all must be.
+            raise
 
 
 def _store(totals: list[tuple[Any, Any, Value]], create_graph: bool, wrap: Callable[[Value], Handle]) -> None:

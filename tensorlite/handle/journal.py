@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tensorlite.core.errors import TraceError
 from tensorlite.core.floats import Float
+from tensorlite.core.locks import ACCUMULATORS
 from tensorlite.core.modes import using
 from tensorlite.core.profiler import active_profiler
 from tensorlite.core.recorder import Recorder
@@ -33,9 +35,14 @@ class GradAccess(NamedTuple):
 class Journal(Recorder):
     """The recorder of every transform. As a `with` block, it undoes the function's writes if that raises."""
 
+    is_provisional = False
+    """Whether the function's writes are undone afterwards, so that other threads must not build on them."""
+
     def __init__(self, repeats: bool = False) -> None:
         super().__init__()
         self._repeats = repeats
+        self.accumulates = False
+        """Whether the function has read a `.grad` or a random key from outside, and so taken `ACCUMULATORS`."""
         self.first_rank = next_rank()
         """Nodes of a higher rank were made before the recording."""
         self._unsee = (profiler := active_profiler()) and profiler.mark()
@@ -55,6 +62,20 @@ class Journal(Recorder):
                 view._value = None  # What it cached may mean nothing outside this recording.
         if error_type is not None and issubclass(error_type, Exception):
             self.undo()
+        self.release_accumulators()
+
+    def hold_accumulators(self) -> None:
+        if self.outer:
+            self.outer.hold_accumulators()
+        if (self.is_provisional or self._repeats) and not self.accumulates:
+            ACCUMULATORS.acquire()
+            self.accumulates = True
+
+    def release_accumulators(self) -> None:
+        if self.accumulates:
+            self.accumulates = False
+            with suppress(RuntimeError):  # `restores_mode` has done it.
+                ACCUMULATORS.release()
 
     def record(self, primitive: Any, operands: Any, arrays: Any, params: Any, device: Any, taped: bool) -> Any:
         if params:
@@ -99,6 +120,8 @@ class Journal(Recorder):
         """Note that `owner.grad` is about to be read or replaced."""
         earlier = self._grads.get(id(owner))
         if earlier is None or earlier.owner() is not owner:
+            if read:
+                self.hold_accumulators()
             self._grads[id(owner)] = GradAccess(weakref.ref(owner), owner._grad, read)
             if read and owner._grad is not None:
                 self.found_grad(owner)

@@ -122,7 +122,8 @@ def link(view: Handle, parent: Handle, steps: Sequence[Step], cut: Cut | None = 
     elif memory is None:
         if parent._value.data.ndim == 0:
             return
-        parent._memory = Root()
+        memory = Root()
+        parent._memory = parent._memory or memory  # Another thread may have taken a view meanwhile.
     for step in steps:
         route = _extend(route, step, root) if route else (None, step)
     if cut is None and root._value.node is not None and view._value.node is None:
@@ -158,7 +159,7 @@ def _cache(view: Handle, value: Value) -> None:
     memory.views.append(weakref.ref(view))
     memory.pinned = root._value
     if len(memory.views) > memory.limit:
-        memory.views = [reference for reference in memory.views if reference() is not None]
+        memory.views[:] = [reference for reference in memory.views if reference() is not None]
         memory.limit = 2 * len(memory.views) + 32
     recorder = current().recorder
     if recorder is not None:

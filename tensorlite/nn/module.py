@@ -11,7 +11,7 @@ import numpy as np
 from tensorlite.core.device import device_and_dtype
 from tensorlite.core.dtypes import checked, is_inexact
 from tensorlite.core.modes import current, no_grad
-from tensorlite.core.scopes import module_scope
+from tensorlite.core.scopes import call_in_scope
 from tensorlite.handle.memory import is_scalar, replace, value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap_array
 from tensorlite.handle.torch_hints import MODULE_METHODS, lacking
@@ -76,8 +76,7 @@ class Module:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current().scope is not None:
-            with module_scope(self):
-                return self._call_with_hooks(list(self._hooks or ()), args, kwargs)
+            return call_in_scope(self, self._call_with_hooks, list(self._hooks or ()), args, kwargs)
         if self._hooks:
             return self._call_with_hooks(list(self._hooks), args, kwargs)
         return self.forward(*args, **kwargs)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.device import Executable
+from tensorlite.core.modes import restores_mode
 from tensorlite.core.value import Spec, Value
 from tensorlite.graph.eager_fusion import inputs_like, signature
 from tensorlite.handle.journal import Journal
@@ -74,6 +75,7 @@ class FusedRule:
         kernel((*arrays, *targets))
         return None
 
+    @restores_mode
     def _compile(self, device: Any, names: list[str], arrays: list[Any]) -> Executable | None:
         inputs = inputs_like(list(map(signature, arrays)), device)
         if inputs is None:

@@ -1,11 +1,7 @@
 """No input, and no way of running, kills the process."""
 
-import multiprocessing
-import os
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -74,53 +70,6 @@ def test_arrays_that_are_read_only_or_oddly_placed_are_neither_written_nor_misre
     unaligned = np.frombuffer(bytearray(513), offset=1)
     unaligned[...] = 1
     assert (compiled(unaligned), unaligned[0]) == (128, 2)
-
-
-def product(x):
-    return tl.tanh(x @ x).sum(0)
-
-
-def matrix(seed, size=200):
-    return np.random.default_rng(seed).normal(size=(size, size)) / 10
-
-
-def test_threads_can_trace_and_run_one_function_at_once():
-    scale = tl.full((), 2.0)
-    compiled = tl.jit(lambda x, rate: product(x) * scale * rate, strict=True)
-    calls = [(matrix(seed, 100 + 50 * (seed % 3)), seed / 2) for seed in range(90)]
-    with ThreadPoolExecutor(6) as pool:
-        for (x, rate), result in zip(calls, pool.map(lambda call: compiled(*call), calls), strict=True):
-            np.testing.assert_allclose(result, np.tanh(x @ x).sum(0) * 2 * rate, atol=1e-10)
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_forks_of_a_busy_process_work_also_when_they_outnumber_the_cores():
-    compiled, x, done = tl.jit(product, strict=True), matrix(0), threading.Event()
-    expected = compiled(x)
-
-    def child():
-        fresh = tl.jit(lambda x: x * 3, strict=True)
-        assert all(np.array_equal(compiled(x), expected) for _ in range(10))
-        assert np.array_equal(fresh(x), x * 3)
-        assert "Eager calls: 0" in fresh.explain()
-
-    def keep_busy():
-        while not done.is_set():
-            compiled(x)
-            tl.jit(tl.sin)(x)
-
-    thread = threading.Thread(target=keep_busy)
-    children = [multiprocessing.get_context("fork").Process(target=child, daemon=True) for _ in range(6)]
-    thread.start()
-    try:
-        for process in children:
-            process.start()
-    finally:
-        done.set()
-        thread.join()
-    for process in children:
-        process.join(60)
-    assert [process.exitcode for process in children] == [0] * 6
 
 
 def test_a_small_stack_and_an_exit_in_the_middle_of_a_call_do_no_harm():

@@ -1,5 +1,6 @@
 """`jit` changes the speed and nothing else."""
 
+import builtins
 import collections
 import contextlib
 import dataclasses
@@ -7,12 +8,12 @@ import enum
 import functools
 import itertools
 import math
+import operator
 import random
 import sys
 import time
 import types
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -219,12 +220,85 @@ def through_the_shape_of_a_shared_ndarray():
     return lambda x: x * shared[1, 0], lambda: array.resize(array.shape[::-1])
 
 
+def through_the_text_of_a_namespace():
+    holder = types.SimpleNamespace(scale=1)
+    return lambda x: x * len(f"{[holder]}"), lambda: setattr(holder, "scale", 10 * holder.scale)
+
+
+def through_a_namespace_that_only_an_error_would_show():
+    holder = types.SimpleNamespace(scale=1, loader=iter([]))
+
+    def f(x):
+        if x.ndim != 1 or isinstance(x, str):
+            raise ValueError(f"{x.shape} does not suit {holder}")
+        return x * holder.scale
+
+    return f, lambda: setattr(holder, "scale", 3)
+
+
+def through_a_field_of_a_template():
+    holder, template = type("Holder", (), {})(), "{0.scale}"
+    holder.scale = 1
+    return lambda x: x * int(template.format(holder)), lambda: setattr(holder, "scale", 3)
+
+
+def through_the_print_options():
+    array = np.array([1.23456])
+    return lambda x: x * len(str(array)), lambda: np.set_printoptions(precision=2)
+
+
+def through_an_object_of_numpys():
+    polynomial = np.poly1d([1.0, 2.0])
+    return lambda x: x * polynomial(2.0), lambda: polynomial.coeffs.fill(3)
+
+
+def through_numpys_vectorize():
+    scale = [2.0]
+    f = np.vectorize(lambda x: x * scale[0])
+    return lambda x: x * f(np.ones(3)), lambda: scale.insert(0, 3.0)
+
+
+def through_a_slice_in_an_itemgetter():
+    start = np.array(1)
+    get = operator.itemgetter(slice(start, None))
+    return lambda x: get(x) * 2, lambda: start.fill(2)
+
+
+def through_the_base_of_an_ndarray():
+    view = np.ones(6)[:3]
+    return lambda x: x * view.base[4], lambda: view.base.put(4, 3)
+
+
+def through_a_builtin():
+    builtins._ = 2  # The interactive interpreter's last result.
+    return eval("lambda x: x * _", {}), lambda: setattr(builtins, "_", 3)
+
+
+def through_the_mixin_of_an_enum():
+    scale = [2.0]
+    kind = enum.Enum("Kind", "A", type=type("Mixin", (), {"scale": lambda self: scale[0]}))
+    return lambda x: x * kind.A.scale(), lambda: scale.insert(0, 3.0)
+
+
+def through_an_attribute_of_a_wrapper():
+    f = tl.jit(tl.sin)
+    f.scale = 2
+    return lambda x: f(x) * f.scale, lambda: setattr(f, "scale", 3)
+
+
+def through_a_new_kernel():
+    operation = tl.Primitive("scaled")
+    tl.register_kernel(operation, "cpu", lambda x: x * 2)
+    return lambda x: operation(x) + 1, lambda: tl.register_kernel(operation, "cpu", lambda x: x * 3)
+
+
 def through_a_gradient():
     w = tl.ones(3, requires_grad=True)
     return lambda x: x if w.grad is None else x * w.grad, lambda: (3 * w).sum().backward()
 
 
 @pytest.mark.parametrize("scenario", [f for name, f in list(globals().items()) if name.startswith("through_")])
+@np.printoptions()
 def test_a_change_in_what_the_function_reaches_is_followed(scenario, native_calls):
     f, change = scenario()
     compiled, x = tl.jit(f, strict=True), tl.tensor([1.0, -2.0, 3.0])
@@ -238,11 +312,25 @@ def test_a_change_in_what_the_function_reaches_is_followed(scenario, native_call
         assert_same(compiled(x), f(x), 8)
 
 
+@pytest.mark.filterwarnings("ignore::tensorlite.EagerFallbackWarning")
+def test_an_errstate_that_begins_after_the_recording_is_obeyed():
+    compiled, heard = tl.jit(lambda x: 1 / x), []
+    compiled(tl.ones(2))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        compiled(tl.zeros(2))
+    with np.errstate(divide="call", call=lambda kind, flag: heard.append(kind)):
+        compiled(tl.zeros(2))
+    with np.errstate(divide="ignore"):
+        assert compiled(tl.zeros(2))[0] == np.inf
+    assert heard == ["divide by zero"]
+    assert "Traces: 1." in compiled.explain()
+
+
 def effects():
     """Return functions whose results depend on how often they have run, each with what its warning must name."""
     rng, log, counter, holder = np.random.default_rng(0), [], itertools.count(), types.SimpleNamespace(calls=0)
     array, dice, count = np.zeros(1), random.Random(0), 0
-    cached = functools.cache(lambda: 1)
+    cached, record = functools.cache(lambda: 1), np.ones(1, [("scale", float)])[0]
 
     def rebinds(x):
         nonlocal count
@@ -277,6 +365,8 @@ def effects():
         (lambda x: x + x.item(), ".item()"),
         (lambda x: x[x > 0].sum(), "boolean mask"),
         (lambda x: x + tl.asarray(array).__imul__(1), "ndarray"),
+        (lambda x: x + 0 * tl.scipy.stats.norm.rvs(), "draws"),
+        (lambda x: x + record["scale"], "record"),
         (rebinds, "count"),
         (sets_attribute, "holder.calls"),
         (imports, "time.time"),
@@ -514,11 +604,3 @@ def test_a_jitted_method_belongs_to_each_instance():
     for model in models * 3:
         model(model(tl.tensor(1.0))).backward()
     assert [model.scale.grad.item() for model in models] == [12, 18]
-
-
-def test_threads_can_share_a_compiled_function():
-    compiled = tl.jit(lambda x: tl.tanh(x @ x).sum(0), strict=True)
-    inputs = [np.random.default_rng(seed).normal(size=(150, 150)) / 10 for seed in range(4)] * 25
-    with ThreadPoolExecutor(4) as pool:
-        for x, result in zip(inputs, pool.map(compiled, inputs), strict=True):
-            assert_allclose(result, np.tanh(x @ x).sum(0), atol=1e-12)

@@ -15,6 +15,7 @@ from tensorlite.compiler.schedule import schedule
 from tensorlite.compiler.steps import Access, Buffer, Kernel, LibraryCall
 from tensorlite.core.device import Device
 from tensorlite.core.lazy import lazy
+from tensorlite.core.modes import restores_mode
 from tensorlite.core.profiler import Profiler, active_profiler, unprofiled
 from tensorlite.core.program import Program
 from tensorlite.devices.cpu import llvm, scalars
@@ -27,6 +28,7 @@ Stage = Callable[[tuple[Any, ...]], Any]
 """Runs some steps on the call's arrays, and returns something true if a check failed."""
 
 
+@restores_mode
 @unprofiled()
 def _steps(program: Program, state: Mapping[int, int | None]) -> list[Any]:
     target, steps = llvm.host(), list[Any]()

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import os
-import threading
 import weakref
-from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from tensorlite.core.locks import COMPILER, uninterrupted
 from tensorlite.devices.cpu import diskcache
 from tensorlite.devices.cpu.ir import Function
 
@@ -26,8 +24,10 @@ class Target(NamedTuple):
 
 
 @cache
+@uninterrupted
 def host() -> Target:
-    features = llvm.get_host_cpu_features()
+    with COMPILER:
+        features = llvm.get_host_cpu_features()
     if features.get("avx512f"):
         return Target(64, 32)
     return Target(32, 16) if features.get("avx2") else Target(16, 32 if features.get("neon") else 16)
@@ -68,44 +68,50 @@ def prepared(source: str, machine: Any) -> Any:
     return module
 
 
-_lock = threading.RLock()
 _numbers = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 """The library that holds each function, for as long as some program uses it."""
 
-_recent: deque[Any] = deque(maxlen=64)
+_libraries: list[Any] = []
+"""Keeps each until `_unload_unused`, so that no finalizer calls LLVM where a fork or Ctrl-C could cut that short."""
+_SPARED = 64
 """The latest libraries stay loaded, since an eager `scan` asks for the same code at each call."""
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+def _unload_unused() -> None:
+    older = list(map(weakref.ref, _libraries[:-_SPARED]))
+    del _libraries[:-_SPARED]
+    _libraries[:0] = [library for each in older if (library := each()) is not None]
 
 
+@uninterrupted
 def load(source: str, names: Iterable[str]) -> Any:
     """Compile a module, unless the disk cache has it, and return a library that maps `names` to addresses.
 
     The linker raises for a symbol that this process lacks, so no call can lead nowhere.
     """
-    with _lock:
+    with COMPILER:
+        _unload_unused()
         machine, linker, identity = _machine()
         code = diskcache.cached(identity + source, lambda: machine.emit_object(prepared(source, machine)))
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             builder.export_symbol(name)
-        return builder.link(linker, f"tensorlite{next(_numbers)}")
+        _libraries.append(builder.link(linker, f"tensorlite{next(_numbers)}"))
+        return _libraries[-1]
 
 
 def load_steps(functions: Sequence[Function]) -> list[tuple[int, Any]]:
     """Return each function's address, and the library to keep while it is in use. Equal ones compile once."""
     bodies = [function.text() for function in functions]
     names = [f"step_{hashlib.sha256(body.encode()).hexdigest()[:32]}" for body in bodies]
-    with _lock:
+    with COMPILER:
         libraries = {name: _loaded.get(name) for name in names}
         missing = {name: body for name, body in zip(names, bodies, strict=True) if libraries[name] is None}
         if missing:
             source = [*sorted(set().union(*(function.declarations for function in functions))), _ATTRIBUTES]
             source += [f"define void @{name}{_SIGNATURE} {{\n{body}\n}}" for name, body in missing.items()]
             fresh = dict.fromkeys(missing, load("\n".join(source), missing))
-            _recent.append(next(iter(fresh.values())))
             libraries.update(fresh)
             _loaded.update(fresh)
     return [(library[name], library) for name in names if (library := libraries[name]) is not None]

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlite.core.apply import attach
 from tensorlite.core.effects import has_effects
-from tensorlite.core.modes import current
+from tensorlite.core.modes import current, restores_mode
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.core.program import Program
 from tensorlite.core.value import Value
@@ -29,6 +29,7 @@ def checkpoint(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """
 
     @named_after(f)
+    @restores_mode
     def segment(*args: Any, **kwargs: Any) -> Any:
         if not current().taping or current().recorder is not None:
             return f(*args, **kwargs)

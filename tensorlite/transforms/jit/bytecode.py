@@ -15,6 +15,8 @@ _FREE = ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_F
 _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _ATTRIBUTE = (*_READS_ATTRIBUTE, "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _PLAIN_LOADS = ("LOAD_CONST", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF")
+_FORMATS = ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC")
+_TEXT_METHODS = ("format", "format_map", "__format__", "__repr__", "__str__")
 _LOOKUPS = ("getattr", "hasattr")
 
 
@@ -37,6 +39,10 @@ class Names(NamedTuple):
     attributes: dict[str, int]
     matches_classes: bool
     """A class pattern reads attributes that the code does not name."""
+    makes_text: bool
+    """It formats something, other than for the message of an error."""
+    strings: list[str]
+    """Its literal strings, other than in the message of an error."""
 
 
 def _starts_call(load: dis.Instruction) -> bool:
@@ -58,6 +64,17 @@ def _spelled_name(instructions: list[dis.Instruction], start: int) -> str | None
         if each.opname != "LOAD_CONST" and _starts_call(each):
             return None
     return None
+
+
+def _outside_errors(instructions: list[dis.Instruction]) -> Iterator[dis.Instruction]:
+    """Yield, last first, the instructions that do not compute what a `raise` or an `assert` raises."""
+    missing = 0  # How many of the values that such a statement takes are yet to be accounted for.
+    for each in reversed(instructions):
+        if each.opname == "RAISE_VARARGS" or (missing > 0 and each.opcode not in dis.hasjrel):
+            missing -= dis.stack_effect(each.opcode, each.arg)
+        else:
+            missing = 0
+            yield each
 
 
 @lru_cache(maxsize=1024)
@@ -82,9 +99,21 @@ def names_in(code: CodeType, first_line: int) -> Names:
             spelled = _spelled_name(instructions, end) if called and instruction.argval in _LOOKUPS else None
             if spelled:
                 attributes.setdefault(spelled, line)
+            if instruction.argval == "str" and not called and "isinstance" in code.co_names:
+                continue  # It makes no text.
             kind = "global" if name in _GLOBAL else "free"
             mentions.setdefault(Mention(kind, instruction.argval, path, called, bool(spelled)), line)
-    return Names(mentions, attributes, any(each.opname == "MATCH_CLASS" for each in instructions))
+    ordinary = list(_outside_errors(instructions))
+    return Names(
+        mentions,
+        attributes,
+        matches_classes=any(each.opname == "MATCH_CLASS" for each in instructions),
+        makes_text=any(
+            each.opname in _FORMATS or (each.opname in _READS_ATTRIBUTE and each.argval in _TEXT_METHODS)
+            for each in ordinary
+        ),
+        strings=[each.argval for each in ordinary if each.opname == "LOAD_CONST" and type(each.argval) is str],
+    )
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import operator
 import os
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.errors import EagerFallbackWarning, TraceError, user_line
-from tensorlite.core.modes import current
+from tensorlite.core.modes import current, restores_mode
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.handle.memory import View
 from tensorlite.handle.operands import as_value
@@ -26,7 +27,7 @@ from tensorlite.transforms.boundary import has_tensor, name_of, to_numpy, wrap_l
 from tensorlite.transforms.device_inference import infer_device
 from tensorlite.transforms.jit.entry import Entry
 from tensorlite.transforms.jit.first_call import trace_call
-from tensorlite.transforms.jit.guards import Objection, alike, form_of
+from tensorlite.transforms.jit.guards import Rejection, alike, form_of
 from tensorlite.transforms.jit.history import History, reason_for_miss
 from tensorlite.transforms.jit.runner import FAILED_CHECK, Miss
 
@@ -70,6 +71,17 @@ def _key(leaf: Any) -> Any:
 
 def _is_power_of_two(count: int) -> bool:
     return not count & (count - 1)
+
+
+def _without_collector(function: Callable[[], None]) -> None:
+    """Hold off the collector, which would spend a tenth of a compilation on objects that are all in use."""
+    enabled = gc.isenabled()
+    try:
+        gc.disable()
+        function()
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _no_trace(leaves: Sequence[Any]) -> Any:
@@ -155,14 +167,16 @@ class Compiled:
     def _trace_or_run(
         self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]
     ) -> Any:
-        lock = _tracing
-        if lock.locked() or not self._is_worth_tracing(key) or not lock.acquire(blocking=False):
+        # Finding out whether it is worthwhile takes time, in which another thread may begin to trace.
+        if _tracing.locked() or not self._is_worth_tracing(key) or _tracing.locked():
             self._history.eager_calls += 1
             return self._function(*call[0], **call[1])
-        try:
-            return self._trace(key, call, leaves, misses)
-        finally:
-            lock.release()
+        with _tracing:
+            try:
+                return self._trace(key, call, leaves, misses)
+            except KeyboardInterrupt:
+                sys.setprofile(None)  # It may have come as the tracer was taking its hook off.
+                raise
 
     def _is_worth_tracing(self, key: Any) -> bool:
         """After setbacks, tracing is tried ever more rarely, in case their cause has gone."""
@@ -186,8 +200,9 @@ class Compiled:
             return False
         return worthwhile
 
+    @restores_mode
     def _trace(self, key: Any, call: tuple[Any, Any], leaves: list[Any], misses: list[tuple[Entry, Miss]]) -> Any:
-        def refuse(rejection: Objection) -> None:
+        def refuse(rejection: Rejection) -> None:
             if len(self._refusals) > MOST_TRACES:
                 self._refusals.clear()
             self._refusals[key] = self._refusals[key] or 1
@@ -208,7 +223,7 @@ class Compiled:
         self._misses += 1
         if made is None:
             return result
-        made.runner.compile()
+        _without_collector(made.runner.compile)
         made.generate()
         self._refusals.pop(key, None)
         self._keep(key, made)
@@ -237,7 +252,7 @@ class Compiled:
             rest = {key: [entry for entry in each if entry is not oldest] for key, each in self._entries.items()}
             self._entries = {key: each for key, each in rest.items() if each}
 
-    def _fall_back(self, rejection: Objection) -> None:
+    def _fall_back(self, rejection: Rejection) -> None:
         reason, (file, line) = rejection
         name, first = name_of(self._function), not self._history.fallbacks
         self._history.note_fallback(f"{file}:{line}: {reason}")

@@ -2,7 +2,7 @@
 
 The profiling hook tells which code is about to run. We then follow the globals and free variables that its bytecode
 names. We cannot tell which object an attribute will be read from, so every attribute name met so far is followed on
-every object met so far. An object whose state we cannot see is an objection to the trace.
+every object met so far. An object whose state we cannot see rules the trace out.
 """
 
 from __future__ import annotations
@@ -11,6 +11,9 @@ import builtins
 import collections
 import enum
 import functools
+import gc
+import operator
+import re
 import sys
 import types
 import warnings
@@ -24,11 +27,17 @@ from tensorlite.core.modes import using
 from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import is_module
 from tensorlite.transforms.jit import bytecode, purity
-from tensorlite.transforms.jit.guards import MISSING, Guards, Objection, Place, Test
+from tensorlite.transforms.jit.guards import MISSING, Guards, Place, Test
 
 _MOST_OBJECTS = 100_000
 _MOST_ARRAY_BYTES = 64 << 20
 _UNCHECKABLE = frozenset({"__globals__", "__closure__", "__subclasses__", "__builtins__", "f_back", "tofile", "dump"})
+_REFLECTIVE_ATTRIBUTES = frozenset(
+    {"__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__", "__replace__"}
+)
+_DOTTED_FIELD = re.compile(r"\{\w*(\[[^][{}]*\])*\.")
+_PERCENT_FIELD = re.compile(r"%(\(\w*\))?[-+#.*\d]*[ars]")
+_PYTHON_METHODS = (types.FunctionType, property, classmethod, staticmethod)
 _PARTS = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__self__",),
@@ -51,13 +60,16 @@ class _Extent(enum.IntEnum):
 
 
 class Dependencies:
-    """A `with` block around the call. `on_tensor` gets each Tensor before any code that could use it runs."""
+    """A `with` block around the call.
 
-    def __init__(self, on_tensor: Callable[[Tensor, Place], None]) -> None:
+    `on_tensor` gets each Tensor, and `on_unguardable` each reason and line, before any code that they concern runs.
+    """
+
+    def __init__(self, on_tensor: Callable[[Tensor, Place], None], on_unguardable: Callable[..., None]) -> None:
         self.guards = Guards()
-        self.rejection: Objection | None = None
         self.saw_code = False
         self._on_tensor: Any = on_tensor
+        self._on_unguardable: Any = on_unguardable
         self._queue: list[tuple[Any, Place]] = []
         self.seen: dict[int, Any] = {}
         self._functions: dict[int, list[tuple[types.FunctionType, Place]]] = collections.defaultdict(list)
@@ -68,9 +80,11 @@ class Dependencies:
         self._extent = _Extent.NAMED
         self._holders: list[tuple[Any, Place]] = []
         """The objects met so far that have attributes."""
+        self._extra_holders: list[tuple[Any, Place]] = []
         self._guarded: set[tuple[int, str]] = set()
-        self._namespaces: dict[frozenset[str], Any] = {}
-        """By their names. Native code reads every attribute of two that have the same, if it compares them."""
+        self._namespaces: dict[frozenset[str], tuple[Any, Place]] = {}
+        """The first SimpleNamespace with each set of names. Native code reads them all, to compare or to show one."""
+        self._makes_text = False
         self._uncalled: dict[int, Place] = {}
         """Native functions with effects, such as `print`, that do no harm until the hook sees a call of one."""
 
@@ -81,7 +95,7 @@ class Dependencies:
 
     def __exit__(self, *error: object) -> None:
         self.stop()
-        self._on_tensor = None  # The owner of that method holds us.
+        self._on_tensor = self._on_unguardable = None  # The owner of those methods holds us.
 
     def stop(self) -> None:
         sys.setprofile(self._outer_hook)
@@ -129,7 +143,7 @@ class Dependencies:
             self._queue.append((part, place))
 
     def _refuse(self, reason: str, place: Place) -> None:
-        self.rejection = self.rejection or (reason, place[1])
+        self._on_unguardable(reason, place[1])
 
     def _visit_queued(self) -> None:
         while self._queue:
@@ -161,7 +175,10 @@ class Dependencies:
 
         for name in _UNCHECKABLE & names.attributes.keys():
             self._refuse(f"it uses `{name}`, whose effects cannot be checked", (name, where(names.attributes[name])))
-        every = names.matches_classes or not {"__dict__", "__getattribute__"}.isdisjoint(names.attributes)
+        if names.makes_text:
+            self._note_text()
+        self._queue += [(text, reached) for text in names.strings]
+        every = names.matches_classes or not _REFLECTIVE_ATTRIBUTES.isdisjoint(names.attributes)
         self._add_names(
             {name: where(line) for name, line in names.attributes.items()}, _Extent.ALL if every else _Extent.NAMED
         )
@@ -177,7 +194,7 @@ class Dependencies:
             self._queue.append((sys.modules[package_of(name)], place))
         elif mention.kind == "global":
             thing = self._guard_entry(function.__globals__, function.__globals__, name, place)
-            thing = vars(builtins).get(name) if thing is MISSING else thing
+            thing = self._guard_entry(builtins, vars(builtins), name, place) if thing is MISSING else thing
         elif name in free and function.__closure__:
             try:
                 cell = self.guards.add("{0}.__closure__[{1}]", function, place, free.index(name), lasting=True)
@@ -226,6 +243,14 @@ class Dependencies:
         if new or widened:
             for holder, place in self._holders:
                 self._read_attributes(holder, new, place)
+            for holder, place in self._extra_holders:
+                self._read_extra_attributes(holder, new, place)
+
+    def _note_text(self) -> None:
+        """Hear that some code may turn an object into text."""
+        if not self._makes_text:
+            self._makes_text = True
+            self._queue += [(vars(namespace), place) for namespace, place in self._namespaces.values()]
 
     def _add_holder(self, holder: Any, place: Place) -> None:
         self._holders.append((holder, place))
@@ -259,12 +284,28 @@ class Dependencies:
                 self._guarded.add((id(holder), name))
                 self._follow_part("getattr({0}, {1}, MISSING)", holder, place(name), name)
 
+    def _read_extra_attributes(self, holder: Any, names: Iterable[str], reached: Place) -> None:
+        present = (*getattr(holder, "__dict__", ()), "base", "maxlen")
+        for name in present:
+            if name in names and (line := self._names[name]) and not name.startswith("_") and hasattr(holder, name):
+                self._follow_part("getattr({0}, {1}, MISSING)", holder, (f"{reached[0]}.{name}", line), name)
+
     # Objects
 
     def _visit(self, thing: Any, place: Place) -> None:
         kind = type(thing)
+        if _has_extra_attributes(thing):
+            self._extra_holders.append((thing, place))
+            self._read_extra_attributes(thing, self._names, place)
         if any(thing is each for each in purity.REFLECTIVE):
             self._add_names({}, _Extent.ALL)
+        elif any(thing is each for each in purity.TEXT_MAKERS):
+            self._note_text()
+        elif kind is str:  # It may be a template for `format` or `%`.
+            if _DOTTED_FIELD.search(thing):
+                self._add_names({}, _Extent.ALL)
+            if _PERCENT_FIELD.search(thing):
+                self._note_text()
         elif isinstance(thing, Tensor):
             self.describe_tensor(thing, place)
             self._on_tensor(thing, place)
@@ -272,6 +313,8 @@ class Dependencies:
                 self._visit_instance(thing, place)
         elif hasattr(kind, "_reachable") and purity.is_ours(kind):
             self._follow_fixed(thing._reachable(), place)
+        elif kind is slice or kind is operator.itemgetter:
+            self._follow_fixed(gc.get_referents(thing), place)
         elif purity.is_pure(thing):
             pass
         elif kind is types.FunctionType:
@@ -290,7 +333,8 @@ class Dependencies:
         elif isinstance(thing, enum.Enum):
             self._follow_fixed([thing._value_, kind], place)
         elif isinstance(thing, enum.EnumType):  # Its members are fixed, but their values and methods may reach more.
-            methods = [member for member in vars(thing).values() if isinstance(member, types.FunctionType | property)]
+            members = (member for base in thing.__mro__ for member in vars(base).values())
+            methods = [member for member in members if isinstance(member, _PYTHON_METHODS)]
             parts = (*thing.__members__.values(), *methods)
             self._follow_fixed([part for part in parts if getattr(part, "__module__", "") != "enum"], place)
         elif isinstance(thing, type):
@@ -346,8 +390,9 @@ class Dependencies:
                 thing._settle_for_jit()
         self.guards.described.add(id(thing))
         if isinstance(thing, types.SimpleNamespace):
-            twin = self._namespaces.setdefault(frozenset(vars(thing)), thing)
-            self._queue += [(vars(each), place) for each in (thing, twin) if twin is not thing]
+            first, _ = self._namespaces.setdefault(frozenset(vars(thing)), (thing, place))
+            if first is not thing or self._makes_text:
+                self._queue += [(vars(thing), place), (vars(first), place)]
         if isinstance(thing, purity.MAPPINGS):
             self.guards.mapping(thing, place)
             self._queue += [(part, place) for pair in thing.items() for part in pair]
@@ -368,6 +413,16 @@ class Dependencies:
     def _refuse_opaque(self, thing: Any, place: Place) -> None:
         remedy = "do that outside the function, and pass the result as an argument"
         self._refuse(f"it uses `{place[0]}`, a {type(thing).__name__} whose effects cannot be checked; {remedy}", place)
+
+
+def _has_extra_attributes(thing: Any) -> bool:
+    """Say whether we know an object's state by other means, but the user's code could read more off it by name."""
+    if type(thing) is types.FunctionType:
+        return package_of(thing.__globals__.get("__name__")) == "tensorlite" and bool(vars(thing))
+    is_wrapper = callable(thing) and hasattr(type(thing), "_reachable")
+    return (
+        is_wrapper or type(thing) is np.ndarray or isinstance(thing, enum.Enum | functools.partial | collections.deque)
+    )
 
 
 def _is_special(name: Any) -> bool:

@@ -8,6 +8,7 @@ from sys import getrefcount
 from typing import Any
 
 from tensorlite.core.effects import Attempt
+from tensorlite.core.locks import ACCUMULATORS
 from tensorlite.core.modes import current
 from tensorlite.core.nests import Structure
 from tensorlite.core.tape import new_node
@@ -50,7 +51,8 @@ class Entry:
     def generate(self) -> None:
         """Make `run`, the function from a call's leaves to its result, or to a Miss."""
         run = _EntryCode(self).code.build("leaves")
-        self.run = partial(_as_attempt, run) if self.runner.has_effects else run
+        run = partial(_as_attempt, run) if self.runner.has_effects else run
+        self.run = partial(_in_turn, run) if self.runner.recording.accumulates else run
 
     def changes(self, leaves: Sequence[Any]) -> list[Change]:
         """Return how the Python state of a call differs from that of the recorded one."""
@@ -72,6 +74,11 @@ def _as_attempt(run: Callable[[Sequence[Any]], Any], leaves: Sequence[Any]) -> A
         if type(result := run(leaves)) is Miss:
             attempt.abandon()
     return result
+
+
+def _in_turn(run: Callable[[Sequence[Any]], Any], leaves: Sequence[Any]) -> Any:
+    with ACCUMULATORS:
+        return run(leaves)
 
 
 def _fits(value: Value, expected: tuple[Any, ...], written: bool) -> bool:

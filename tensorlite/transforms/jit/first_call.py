@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorlite.core.apply import wrap
 from tensorlite.core.device import Device
 from tensorlite.core.effects import Attempt
@@ -18,7 +20,7 @@ from tensorlite.handle.tensor import Tensor
 from tensorlite.transforms.boundary import name_of
 from tensorlite.transforms.jit.entry import Entry
 from tensorlite.transforms.jit.float_arguments import FloatArguments
-from tensorlite.transforms.jit.guards import Objection, Place
+from tensorlite.transforms.jit.guards import Place, Rejection
 from tensorlite.transforms.jit.recording import Flow
 from tensorlite.transforms.jit.runner import InputSignature, Runner, signature_of
 from tensorlite.transforms.jit.tracer import Tracer
@@ -49,6 +51,15 @@ class JitTracer(Tracer):
         self.stores_state = False
         """Whether the function has put an equal number or string in the place of another."""
 
+    def cannot_guard(self, reason: str, where: tuple[str, int]) -> None:
+        self.reject(reason, where)
+
+    def reject(self, reason: str, where: tuple[str, int] | None = None) -> None:
+        super().reject(reason, where)
+        # The rest is an eager call, which may take long, or wait for another thread.
+        self.is_provisional = False
+        self.release_accumulators()
+
     def add_input(self, value: Value) -> Value:
         signature = InputSignature(*signature_of(value))
         value = super().add_input(value)
@@ -75,14 +86,14 @@ class JitTracer(Tracer):
         return self.dependencies.call_unhooked(super().record, primitive, operands, arrays, params, device, taped)
 
     def make_entry(self, function: Callable[..., Any], call: Any, leaves: Sequence[Any]) -> tuple[Any, Entry | None]:
-        """Make the call. Return its result, and its entry unless there is an objection."""
+        """Make the call. Return its result, and its entry unless it is rejected."""
         here, dependencies, guards = self.place[1], self.dependencies, self.dependencies.guards
         structure = flatten(call)[1]
-        result = self.run(
-            function, call[0], call[1], [leaf for leaf in self.constant_arguments.values() if type(leaf) is not float]
-        )
+        guards.numpy_settings(here)
+        dependencies.add(np.get_printoptions()["formatter"], ("np.printoptions", here))
+        others = [leaf for leaf in self.constant_arguments.values() if type(leaf) is not float]
+        result = self.run(function, call[0], call[1], others)
         after, structure_after = flatten(call)
-        self.rejection = dependencies.rejection or self.rejection
         if not dependencies.saw_code:
             self.reject("a debugger or profiler hides which code it runs", here)
         for change in guards.changes({}):
@@ -118,7 +129,7 @@ def trace_call(
     function: Callable[..., Any],
     call: tuple[Any, Any],
     leaves: list[Any],
-    refuse: Callable[[Objection], None],
+    refuse: Callable[[Rejection], None],
     views: Collection[int],
     floats: Collection[int],
 ) -> tuple[Any, Entry | None]:

@@ -8,6 +8,7 @@ is *loose*: any object will do there that passes the guards of the first.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextvars import Context
 from enum import Enum, auto
 from functools import cache
 from operator import is_
@@ -20,7 +21,7 @@ from tensorlite.transforms.jit.codegen import FunctionBuilder, listed
 
 Place = tuple[str, tuple[str, int]]
 """How the user's code names something, and the file and line where it does."""
-Objection = tuple[str, tuple[str, int]]
+Rejection = tuple[str, tuple[str, int]]
 """Why no trace can stand in for a call, and the user's file and line."""
 
 MISSING = object()
@@ -34,11 +35,15 @@ _GONE = (AttributeError, LookupError, TypeError, ValueError)
 def key_of(constant: Any) -> Any:
     """Return something that is equal only for constants that behave alike, unlike 1 and 1.0, or 0.0 and -0.0."""
     kind = type(constant)
-    if kind in (float, complex, slice) or isinstance(constant, np.generic):
-        return kind, repr(constant) if kind is not float else constant.hex()
+    if kind in (float, complex):
+        return kind, repr(constant) if kind is complex else constant.hex()
+    if isinstance(constant, np.generic):
+        return constant.dtype, constant.tobytes()
+    if kind in (slice, range):
+        return kind, key_of((constant.start, constant.stop, constant.step))
     if kind is tuple:
         return tuple([key_of(part) for part in constant])
-    return (kind, constant) if kind in (int, bool, str, bytes, range) else id(constant)
+    return (kind, constant) if kind in (int, bool, str, bytes) else id(constant)
 
 
 def alike(now: Any, then: Any) -> bool:
@@ -63,6 +68,22 @@ def _holds(array: np.ndarray, then: Any) -> bool:
     # Unlike ==, startswith reads the array where it lies.
     return bool((array.shape, array.strides, array.dtype) == then[0] and then[1].startswith(_raw(array)))
 
+
+def error_handlers() -> dict[str, Any]:
+    """Return the kinds of floating-point error on which `np.errstate` now has NumPy do more than warn."""
+    return {kind: action for kind, action in np.geterr().items() if action not in ("ignore", "warn")}
+
+
+def _variable_set_by(setter: Callable[[], Any]) -> Any:
+    (context := Context()).run(setter)
+    return next(iter(context))
+
+
+_NUMPY_SETTINGS = {
+    "np.errstate": (_variable_set_by(np.seterr), error_handlers),
+    "np.printoptions": (_variable_set_by(np.set_printoptions), np.get_printoptions),
+}
+"""For each, the context variable in which NumPy keeps it, which is quick to compare, and what matters about it."""
 
 HELPERS = {"alike": alike, "all_alike": _all_alike, "form_of": form_of, "holds": _holds, "MISSING": MISSING}
 
@@ -157,6 +178,11 @@ class Guards:
     def content(self, array: np.ndarray, place: Place) -> None:
         self.arrays.append(array)
         self.add("holds({0}, {1})", array, place, ((array.shape, array.strides, array.dtype), _raw(array).tobytes()))
+
+    def numpy_settings(self, where: tuple[str, int]) -> None:
+        for name, (variable, read) in _NUMPY_SETTINGS.items():
+            unchanged = "({0}.get() is {1}[0] or {1}[1]() == {1}[2])"
+            self.add(unchanged, variable, (name, where), (variable.get(), read, read()), Test.EQUAL)
 
     def changes(self, successors: dict[int, Any]) -> Iterator[Change]:
         """Yield all that the guards now find changed.

@@ -72,6 +72,7 @@ _NATIVE_METHODS = (types.BuiltinFunctionType, types.MethodDescriptorType, types.
 
 REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
 """These can get at an attribute that no code names."""
+TEXT_MAKERS = (str, repr, ascii, format, str.format, str.format_map)
 
 
 def is_ours(thing: Any) -> bool:
@@ -89,6 +90,8 @@ def is_read_like_users(thing: Any) -> bool:
 def is_pure(thing: Any) -> bool:
     """Say whether `thing` is a constant, or a callable that depends on its arguments alone."""
     kind = type(thing)
+    if isinstance(thing, np.void):  # A record is a view of its array.
+        return False
     if kind in _CONSTANTS or isinstance(thing, np.generic | np.dtype) or kind.__module__ == "typing":
         return True
     if kind is np.ufunc:
@@ -137,7 +140,9 @@ def needs_watching(kind: type) -> bool:
 
 
 def is_opaque_to_names(kind: type, searched: bool) -> bool:
-    """Say whether our code may use this class's attributes unnamed. If `searched`, some has called `vars`."""
+    """Say whether code that we do not read may use this class's attributes. If `searched`, ours has called `vars`."""
+    if any(package_of(base.__module__) == "numpy" for base in kind.__mro__):
+        return True
     ours = [base for base in kind.__mro__ if is_ours(base) and base.__module__ != "tensorlite"]
     return not all(map(is_read_like_users, ours)) or bool(searched and ours and not hasattr(kind, "named_parameters"))
 

@@ -70,6 +70,8 @@ class Recording:
     structure: Structure
     returned: list[Any]
     """References and constants."""
+    accumulates: bool
+    """Whether it reads a `.grad` or a random key, so that a call must hold `ACCUMULATORS`."""
 
     def with_sizes(self, sizes: Mapping[str, Any]) -> Recording:
         """Return the recording for calls where the named sizes are these."""

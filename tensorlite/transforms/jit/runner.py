@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,18 +56,6 @@ def _is_dense(layout: Layout | None) -> bool:
     return layout is not None and layout.permute(layout.order).is_contiguous
 
 
-@contextmanager
-def _collector_off() -> Iterator[None]:
-    """Hold off the collector, which would spend a tenth of a compilation on objects that are all in use."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Runner:
     """A recording with its compiled code.
 
@@ -105,8 +91,7 @@ class Runner:
         if self.in_place and self.routine.device is not None:
             state: dict[int, int | None] = dict(enumerate(self.written_inputs))
             state.update(dict.fromkeys(range(len(state), len(state) + len(self.recording.refillable))))
-            with _collector_off():
-                self.executable = self.routine.device.compile(self.recording.program, state)
+            self.executable = self.routine.device.compile(self.recording.program, state)
 
     def executables(self) -> list[Executable]:
         if self.in_place:

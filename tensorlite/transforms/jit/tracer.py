@@ -25,17 +25,21 @@ from tensorlite.handle.tensor import Tensor, wrap
 from tensorlite.transforms.boundary import open_module
 from tensorlite.transforms.jit import purity
 from tensorlite.transforms.jit.dependencies import Dependencies
-from tensorlite.transforms.jit.guards import Place
+from tensorlite.transforms.jit.guards import Place, error_handlers
 from tensorlite.transforms.jit.recording import Flow, Output, Recording, Reference, map_indices, with_roots
+
+_DISTURBED = "it changes the dtype, device or requires_grad of a Tensor from outside, or another thread writes into one"
 
 
 class Tracer(Journal):
     """The Tensors that a function can reach become the program's inputs, and what it leaves in them, outputs."""
 
+    is_provisional = True
+
     def __init__(self, arguments: Sequence[Handle], place: Place) -> None:
         super().__init__()
         self.place = place
-        self.dependencies = Dependencies(self._capture)
+        self.dependencies = Dependencies(self._capture, self.cannot_guard)
         self.arguments = with_roots(arguments)
         self.visible = {id(argument) for argument in arguments}
         """The sources that the function can name, as opposed to the roots behind views that it was given."""
@@ -81,6 +85,14 @@ class Tracer(Journal):
         if id(view) in self._taken:  # It is an argument too.
             self.captured[id(view)] = view
 
+    def cannot_guard(self, reason: str, where: tuple[str, int]) -> None:
+        """Hear of Python state that the function could read, and no guard can check."""
+
+    def note_write(self, root: Handle, shared: bool) -> bool:
+        if id(root) in self._taken and id(root) not in self._writes and not self.owns(root._value):
+            self.reject(_DISTURBED)
+        return super().note_write(root, shared)
+
     def returns_float(self, returned: Float) -> None:
         """Hear of a Float among the results."""
 
@@ -102,8 +114,8 @@ class Tracer(Journal):
         return super().var_for(value)
 
     def record(self, *call: Any) -> Any:
-        if "raise" in np.geterr().values():
-            self.reject("it runs under np.errstate(...='raise'), which compiled code cannot follow")
+        for kind, action in error_handlers().items():
+            self.reject(f"it runs under np.errstate({kind}={action!r}), which compiled code cannot follow")
         return super().record(*call)
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any, others: Sequence[Any]) -> Any:
@@ -116,7 +128,7 @@ class Tracer(Journal):
             return function(*args, **kwargs)
 
     def recording(self, result: Any) -> Recording:
-        """Describe the call that returned `result`. Whatever the description leaves out becomes an objection."""
+        """Describe the call that returned `result`. Whatever the description leaves out becomes a rejection."""
         leaves, structure = flatten(result, self._open)
         self.kinds_returned = [leaf.__class__ for leaf in leaves]
         for leaf in leaves:
@@ -199,6 +211,7 @@ class Tracer(Journal):
             grads_set=assigned,
             structure=structure,
             returned=returned,
+            accumulates=self.accumulates,
         )
 
     def _routes(self, position: dict[int, int], roots: set[int]) -> list[tuple[int, Any]]:
@@ -215,7 +228,7 @@ class Tracer(Journal):
             if is_leaf(handle) != (node is not None and node.parents == () and node.owner is not None) or (
                 key not in changed and (handle._value.var is not var or handle._value.node is not node)
             ):
-                self.reject("it changes the dtype, device or requires_grad of a Tensor from outside", self.place[1])
+                self.reject(_DISTURBED, self.place[1])
         if any(entry.backup is not None for root, entry in self.written() if id(root) not in self._taken):
             self.reject("it writes into an ndarray through a Tensor", self.place[1])
 

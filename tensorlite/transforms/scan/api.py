@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tensorlite.core.dtypes import NUMBERS, result_type
 from tensorlite.core.errors import TraceError, describe
-from tensorlite.core.modes import TAPED, current, using
+from tensorlite.core.modes import TAPED, current, restores_mode, using
 from tensorlite.core.nests import unflatten
 from tensorlite.core.program import Program, Var
 from tensorlite.core.sizes import Size, same
@@ -125,6 +125,7 @@ def stand_in(like: Value, shape: tuple[int, ...] | None = None) -> Value:
     return Value(spec, like.device, new_node(spec, like.device) if like.dtype.kind in "fcV" else None)
 
 
+@restores_mode
 def record_body(function: Callable[..., Sequence[Value]], inputs: Sequence[Value], name: str) -> Body:
     with TAPED, Journal(repeats=True) as journal:
         outputs = function(*map(journal.add_input, inputs))

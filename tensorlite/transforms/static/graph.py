@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from tensorlite.core.device import Device
 from tensorlite.core.dtypes import NUMBERS
 from tensorlite.core.errors import TraceError, describe
-from tensorlite.core.modes import using
+from tensorlite.core.locks import ACCUMULATORS
+from tensorlite.core.modes import restores_mode, using
 from tensorlite.core.nests import flatten, map_leaves
 from tensorlite.core.program import Var
 from tensorlite.core.sizes import Size, names_in, same, substitute
@@ -50,6 +51,7 @@ def _as_it_is_now(leaf: Any) -> Any:
     return wrap_like(snapshot(value_of(leaf)), leaf) if isinstance(leaf, Tensor) else leaf
 
 
+@restores_mode
 def capture(f: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
     """Return the graph of `f` for arguments like the examples: placeholders, arrays, or nests of them.
 
@@ -192,7 +194,10 @@ class Graph:
 
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
         recording = self._finished()
-        given = self._signature.bind(inputs, named_inputs)
+        with ACCUMULATORS if recording.accumulates else nullcontext():
+            return self._run(recording, self._signature.bind(inputs, named_inputs))
+
+    def _run(self, recording: Recording, given: list[Any]) -> Any:
         variables = dict(zip(self._blueprint.inputs, recording.program.inputs, strict=True))
         pairs = zip(given, self._signature.inputs, strict=True)
         sources = [*recording.captured, *(_as_tensor(leaf, variables[name], name) for leaf, name in pairs)]

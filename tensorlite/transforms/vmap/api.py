@@ -8,7 +8,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.errors import TraceError
-from tensorlite.core.modes import current, using
+from tensorlite.core.modes import current, restores_mode, using
 from tensorlite.core.nests import spread, unflatten
 from tensorlite.core.sizes import same
 from tensorlite.core.value import SHARED, Value
@@ -33,6 +33,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     """
 
     @named_after(f)
+    @restores_mode
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten_modules(args)
         axes = spread(in_axes, structure)
