@@ -18,12 +18,12 @@ from tensorlite.primitives.products import matmul
 
 FUSED = 1 << 14
 """From this many elements, a rule of several operations is quicker fused."""
-REDUCING = frozenset({matmul, reductions.max, reductions.min})
+REDUCING = frozenset({matmul, reductions.max, reductions.min, reductions.euclidean})
 """These may be large whatever their result's size."""
 _PRODUCTS = 1 << 19
 _ONE_PASS = {"add", "subtract", "multiply", "negative", "exp", "log", "cast", "positive"}
 _ONE_PASS_ELEMENTS = 1 << 18  # Unless they broadcast, those gain only threads.
-_COMPOSED = {"standardize", "log_softmax", "cholesky", "solve_triangular", "max", "min"}
+_COMPOSED = {"standardize", "log_softmax", "cholesky", "solve_triangular", "max", "min", "euclidean"}
 
 
 class _Total(NamedTuple):

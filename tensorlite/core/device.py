@@ -134,7 +134,8 @@ class Device(ABC):
         modes.using(device=self).__enter__()
         return self
 
-    __exit__ = modes.using.__exit__
+    def __exit__(self, *error: object) -> None:
+        modes.restore(modes.current().outer)
 
     def __repr__(self) -> str:
         return self.name

@@ -43,6 +43,11 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.kind in "fcV"
 
 
+def real_dtype(dtype: DType) -> DType:
+    """Return the dtype of a complex number's parts. Any other dtype is its own."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
 def dtype_of(operand: Any) -> Any:
     """Return an operand's dtype in the form that `ufunc.resolve_dtypes` takes."""
     kind = type(operand)

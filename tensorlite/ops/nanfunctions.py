@@ -13,7 +13,7 @@ from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.arguments import raise_if, warn_if
 from tensorlite.ops.conversion import as_tensor
-from tensorlite.ops.elementwise import isnan
+from tensorlite.ops.elementwise import isnan, maximum, sqrt
 from tensorlite.ops.mathematical import fmax, fmin
 from tensorlite.ops.results import into
 from tensorlite.ops.statistics import count_nonzero
@@ -141,6 +141,18 @@ def nanmean(
     return into(out, value_of(_divide_by_count(total, count)), "nanmean", "unsafe")
 
 
+def _deviations(
+    a: Tensor, axis: Axis, dtype: Any, out: Any, ddof: float, where: ArrayLike, mean: ArrayLike
+) -> tuple[Tensor, Tensor]:
+    """Return the gaps from the mean, with 0 for what is left out, and the divisor of their squares."""
+    present = _counted_elements(a, dtype, out, where)
+    count = count_nonzero(present, axis, keepdims=True)
+    if mean is None:
+        mean = _divide_by_count(a.sum(axis, dtype, keepdims=True, where=present), count)
+    warn_if(count <= ddof, "Degrees of freedom <= 0 for slice.")
+    return selection.where(present, a - mean, 0).astype(a.dtype, copy=False), count - ddof
+
+
 @implements(np.nanvar)
 def nanvar(
     a: ArrayLike,
@@ -158,15 +170,9 @@ def nanvar(
     a = as_tensor(a)
     if not is_inexact(a.dtype):
         return reductions.var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
-    present = _counted_elements(a, dtype, out, where)
-    count = count_nonzero(present, axis, keepdims=True)
-    if mean is None:
-        mean = _divide_by_count(a.sum(axis, dtype, keepdims=True, where=present), count)
-    gaps = selection.where(present, a - mean, 0).astype(a.dtype, copy=False)
+    gaps, freedom = _deviations(a, axis, dtype, out, reductions.resolve_ddof(ddof, correction), where, mean)
     total = reductions.abs_squared(gaps).sum(axis, dtype, keepdims=keepdims)
-    freedom = count.reshape(total.shape) - reductions.resolve_ddof(ddof, correction)
-    warn_if(freedom <= 0, "Degrees of freedom <= 0 for slice.")
-    return into(out, value_of(_divide_by_count(total, freedom)), "nanvar", "unsafe")
+    return into(out, value_of(_divide_by_count(total, freedom.reshape(total.shape))), "nanvar", "unsafe")
 
 
 @implements(np.nanstd)
@@ -183,5 +189,12 @@ def nanstd(
     correction: float | None = None,
 ) -> Tensor:
     """Return the standard deviation of the elements that are not NaN. Its slope is 0 where it is 0."""
-    variance = nanvar(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return into(out, reductions.std_of_variance(variance), "nanstd")
+    a = as_tensor(a)
+    if not is_inexact(a.dtype):
+        return reductions.std(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
+    gaps, freedom = _deviations(a, axis, dtype, out, reductions.resolve_ddof(ddof, correction), where, mean)
+    length = reductions.euclidean(
+        gaps if dtype is None else gaps.astype(np.result_type(a.dtype, dtype)), axis, keepdims
+    )
+    root = _divide_by_count(length, sqrt(maximum(freedom, 0)).reshape(length.shape))
+    return into(out, value_of(root if dtype is None else root.astype(dtype)), "nanstd")

@@ -23,7 +23,7 @@ from tensorlite.ops import selection
 from tensorlite.ops.arguments import along, reduction_axes
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
-from tensorlite.ops.elementwise import maximum, sqrt
+from tensorlite.ops.elementwise import maximum
 from tensorlite.ops.results import into
 from tensorlite.ops.shapes import atleast_1d, broadcast_to, diagonal, ravel
 from tensorlite.primitives import pointwise, reductions, shapes
@@ -248,6 +248,22 @@ def resolve_ddof(ddof: float, correction: float | None) -> float:
     return ddof if correction is None else correction
 
 
+def _deviations(
+    a: ArrayLike, axis: Axis, dtype: Any, ddof: float, keepdims: bool, where: ArrayLike, mean: ArrayLike
+) -> tuple[Tensor, Any, DType]:
+    """Return the gaps from the mean, with 0 for what is left out, the divisor of their squares, and its dtype."""
+    a = as_tensor(a)
+    inner, outer = _averaging_dtypes(a, dtype)
+    gaps = a - (np.mean(a, axis, inner, keepdims=True, where=where) if mean is None else mean)
+    count = _count(a, axis, keepdims, where)
+    if ddof:
+        count = builtins.max(count - ddof, 0) if type(count) is int else maximum(count - ddof, 0)
+    if isinstance(count, int | float) and count == 0:
+        warn("Degrees of freedom <= 0 for slice")
+    gaps = gaps if where is True else selection.where(where, gaps, 0)
+    return gaps, count, dtypes.real_dtype(outer) if dtype is None else outer
+
+
 @delegates(np.var)
 def var(
     a: ArrayLike,
@@ -262,18 +278,10 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """Return the variance along `axis`, or of all elements, with the count less `ddof` as divisor."""
-    a = as_tensor(a)
-    inner, outer = _averaging_dtypes(a, dtype)
-    gap = a - (np.mean(a, axis, inner, keepdims=True, where=where) if mean is None else mean)
-    if a.dtype.kind == "c":
-        outer = np.finfo(outer).dtype if dtype is None else outer
-    count = _count(a, axis, keepdims, where)
-    if ddof := resolve_ddof(ddof, correction):
-        count = builtins.max(count - ddof, 0) if type(count) is int else maximum(count - ddof, 0)
-    if isinstance(count, int | float) and count == 0:
-        warn("Degrees of freedom <= 0 for slice")
-    total = sum(abs_squared(gap), axis, None, None, keepdims, where=where)
-    return into(out, as_dtype(value_of(total / count), outer), "var", "unsafe")
+    gaps, count, dtype = _deviations(a, axis, dtype, resolve_ddof(ddof, correction), keepdims, where, mean)
+    return into(
+        out, as_dtype(value_of(sum(abs_squared(gaps), axis, keepdims=keepdims) / count), dtype), "var", "unsafe"
+    )
 
 
 @delegates(np.std)
@@ -290,18 +298,12 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """Return the standard deviation along `axis`, or of all elements. Its slope is 0 where it is 0."""
-    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return into(out, std_of_variance(variance), "std")
+    gaps, count, dtype = _deviations(a, axis, dtype, resolve_ddof(ddof, correction), keepdims, where, mean)
+    root = euclidean(gaps, axis, keepdims) / count**0.5
+    return into(out, as_dtype(value_of(root), dtype), "std")
 
 
-def std_of_variance(variance: Tensor) -> Value:
-    """Return the square root. NumPy casts that of a scalar back to its dtype, also if that is an integer one."""
-    root = value_of(safe_root(variance))
-    return root if variance.ndim else as_dtype(root, variance.dtype)
-
-
-def safe_root(x: Tensor, degree: float = 2) -> Tensor:
-    """Return `x ** (1 / degree)`, with a slope of 0 at 0, where the true one is infinite."""
-    is_zero = x == 0
-    safe = selection.where(is_zero, 1, x)
-    return selection.where(is_zero, 0 if degree > 0 else math.inf, sqrt(safe) if degree == 2 else safe ** (1 / degree))
+def euclidean(x: Tensor, axis: Axis, keepdims: bool = False) -> Tensor:
+    """Return the square root of the sum of squared magnitudes, whose slope is 0 where it is 0."""
+    params = {"axes": reduction_axes(axis, x.ndim), "keepdims": bool(keepdims)}
+    return wrap(apply_unary(reductions.euclidean, value_of(x if dtypes.is_inexact(x.dtype) else x * 1.0), params))

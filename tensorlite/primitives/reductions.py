@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorlite.core.dtypes import is_bfloat16, real_dtype
 from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.sizes import Shape, same
 from tensorlite.core.value import Spec
-from tensorlite.primitives.pointwise import DISCRETE
+from tensorlite.primitives.pointwise import DISCRETE, is_complex, with_kinks
 from tensorlite.primitives.recurrences import reverse_recurrence
 from tensorlite.primitives.shapes import inverse, subscript
 
@@ -25,21 +26,19 @@ def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
 
 
 def _reduction(
-    name: str, vjp: Rule | str, support: Any = None, needs_elements: bool = False, dtype: Any = None
+    name: str, vjp: Rule | str, needs_elements: bool = False, dtype: Callable[[Any], Any] = np.dtype, **options: Any
 ) -> Primitive:
-    """Define a reduction over sorted `axes`. Its result has its operand's dtype, unless given one."""
+    """Define a reduction over sorted `axes`. `dtype` gives that of the result from that of the operand."""
 
     def infer(x: Spec, *, axes: Axes, keepdims: bool) -> Spec:
         if needs_elements and any(same(x.shape[axis], 0) for axis in axes):
             raise ValueError("zero-size array to a reduction operation which has no identity")
-        return Spec(reduced_shape(x.shape, axes, keepdims), x.dtype if dtype is None else np.dtype(dtype))
+        return Spec(reduced_shape(x.shape, axes, keepdims), dtype(x.dtype))
 
     def batch(size: Any, batched: Sequence[bool], x: Any, *, axes: Axes, keepdims: bool) -> Any:
         return primitive(x, axes=tuple([axis + 1 for axis in axes]), keepdims=keepdims)
 
-    primitive = Primitive(
-        name, "x", infer=infer, vjp=vjp if isinstance(vjp, str) else [vjp], batch=batch, support=support
-    )
+    primitive = Primitive(name, "x", infer=infer, vjp=vjp if isinstance(vjp, str) else [vjp], batch=batch, **options)
     return primitive
 
 
@@ -71,6 +70,26 @@ def _extremum_vjp(xp: Any, g: Any, x: Any, out: Any, *, axes: Axes) -> Any:
     chosen = xp.equal(x, realign(xp, out, x.shape, axes)) | xp.isnan(x)
     ties = xp.sum(xp.cast(chosen, dtype=np.promote_types(g.dtype, np.float32)), axes=axes, keepdims=True)
     return xp.where(chosen, realign(xp, g, x.shape, axes) / ties, 0)
+
+
+def _euclidean(xp: Any, x: Any, *, axes: Axes, keepdims: bool) -> Any:
+    squares = xp.real(x * xp.conjugate(x)) if is_complex(x) else x * x
+    return xp.sqrt(xp.sum(squares, axes=axes, keepdims=keepdims))
+
+
+def _euclidean_vjp(xp: Any, g: Any, x: Any, out: Any, *, axes: Axes) -> Any:
+    """Where the squares overflowed or underflowed, a power of 2 brings them into range, and keeps the direction."""
+    out = realign(xp, out, x.shape, axes)
+    step = 2.0 ** (3 * np.finfo(np.float32 if is_bfloat16(out.dtype) else out.dtype).maxexp // 4)
+    scale = xp.where(xp.isinf(out), 1 / step, xp.where(xp.less(out, step**-0.5), step, xp.cast(1, dtype=out.dtype)))
+    scaled = x * scale
+    length = xp.euclidean(scaled, axes=axes, keepdims=True)
+    direction = (xp.conjugate(scaled) if is_complex(x) else scaled) / xp.where(xp.equal(length, 0), 1, length)
+    return with_kinks(xp, realign(xp, g, x.shape, axes) * direction, x, length)
+
+
+def _same_group(xp: Any, kept: Any, shape: Shape, axes: Axes, keepdims: bool) -> Any:
+    return realign(xp, kept, shape, axes)
 
 
 def _on_axis(axis: int, item: Any) -> tuple[Any, ...]:
@@ -114,12 +133,14 @@ def _log_softmax(xp: Any, x: Any, *, axis: int) -> Any:
     return shifted - xp.log(xp.sum(xp.exp(shifted), axes=(axis,), keepdims=True))
 
 
-sum = _reduction("sum", _sum_vjp, Support.MOVES)
-prod = _reduction("prod", _prod_vjp, lambda xp, kept, shape, axes, keepdims: realign(xp, kept, shape, axes))
-max = _reduction("max", _extremum_vjp, Support.SELECTS, needs_elements=True)
-min = _reduction("min", _extremum_vjp, Support.SELECTS, needs_elements=True)
-argmax = _reduction("argmax", DISCRETE, needs_elements=True, dtype=np.intp)
-argmin = _reduction("argmin", DISCRETE, needs_elements=True, dtype=np.intp)
+sum = _reduction("sum", _sum_vjp, support=Support.MOVES)
+prod = _reduction("prod", _prod_vjp, support=_same_group)
+euclidean = _reduction("euclidean", _euclidean_vjp, dtype=real_dtype, decompose=_euclidean, support=_same_group)
+"""The square root of the sum of squared magnitudes. Where that is 0, its slope is 0 and its curvature NaN."""
+max = _reduction("max", _extremum_vjp, needs_elements=True, support=Support.SELECTS)
+min = _reduction("min", _extremum_vjp, needs_elements=True, support=Support.SELECTS)
+argmax = _reduction("argmax", DISCRETE, needs_elements=True, dtype=lambda _: np.dtype(np.intp))
+argmin = _reduction("argmin", DISCRETE, needs_elements=True, dtype=lambda _: np.dtype(np.intp))
 cumsum = _along_axis(
     "cumsum", lambda xp, g, *, axis: _flip(xp, xp.cumsum(_flip(xp, g, axis), axis=axis), axis), support=Support.MOVES
 )

@@ -79,6 +79,10 @@ SQUARED_KINKS = {
     "complex abs": lambda x: abs(x[0] + 1j * x[1]) ** 2,
     "copysign": lambda x: (np.copysign(x, -1.0) ** 2).sum(),
     "hypot": lambda x: np.hypot(x[0], x[1]) ** 2,
+    "norm": lambda x: np.linalg.norm(x) ** 2,
+    "norms of rows": lambda x: (np.linalg.norm(x[:, None] * [1, 2j], axis=1) ** 2).sum(),
+    "std": lambda x: x.std() ** 2,
+    "nanstd": lambda x: np.nanstd(x, ddof=1) ** 2,
     "softplus": lambda x: (np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))).sum(),
 }
 FIRST = np.array([1.0, 0])
@@ -100,6 +104,16 @@ def test_a_second_derivative_through_a_kink_is_nan_and_not_zero(name, way):
     near = np.array([1e-3, -2e-3])
     expected = (tl.grad(f)(near + 1e-6 * FIRST) - tl.grad(f)(near - 1e-6 * FIRST)) / 2e-6
     np.testing.assert_allclose(CURVATURES[way](f, near), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("way", [lambda f: f, tl.jit])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_slope_of_a_norm_survives_squares_that_overflow_or_underflow(dtype, way):
+    info = np.finfo(dtype)
+    sizes = np.array([info.smallest_subnormal, info.tiny, info.tiny**0.5, 1, info.max**0.5, info.max / 8], dtype)
+    with np.errstate(all="ignore"):
+        slopes = way(tl.grad(lambda x: np.linalg.norm(x, axis=1).sum()))(sizes[:, None] * np.array([3, -4], dtype))
+    np.testing.assert_allclose(slopes, [[0.6, -0.8]] * len(sizes), rtol=4 * info.eps)
 
 
 def test_a_kink_spoils_no_second_derivative_that_does_not_depend_on_it():

@@ -100,6 +100,7 @@ _MAY_WARN = {
     **_each(_SLOW_IN_NUMPY, lambda *xs: _are_arrays(*xs) and max(x.size for x in xs) >= _MANY_PASSES),
     **_each("sqrt square", _from(_ONE_PASS)),
     **_each("sum", _has_slow_reduction),
+    **_each("euclidean", _from(_MANY_PASSES)),
 }
 """If one of these gives inf or NaN, NumPy does it again, and warns or raises as `np.errstate` says."""
 _ON_THE_TAPE = {

@@ -26,7 +26,7 @@ _ON_THE_HOST = """argpartition partition lexsort ranked rank_positions isin inte
     sqrtm""".split()
 """CuPy lacks these, or treats their edge cases in its own way."""
 _LAYERS = """sigmoid gelu tanh_gelu silu gelu_slope tanh_gelu_slope silu_slope standardize log_softmax uniform
-    max_pool max_unpool sum_pool sum_unpool""".split()
+    euclidean max_pool max_unpool sum_pool sum_unpool""".split()
 _CUDNN_LAYERS = "convolve_images convolve_transposed correlate_images attention attention_gradients".split()
 _UNLIKE_NUMPYS = "floor_divide remainder left_shift right_shift sign".split()
 """CuPy divides floats before it rounds down, and leaves long shifts and the sign of NaN to C."""

@@ -20,36 +20,36 @@ from tensorlite.ops.elementwise import isnan
 from tensorlite.ops.linalg.arguments import as_matrices
 from tensorlite.ops.linalg.decompositions import slogdet, svdvals
 from tensorlite.ops.linalg.solving import inv
-from tensorlite.ops.reductions import abs_squared, safe_root
+from tensorlite.ops.reductions import euclidean
 from tensorlite.ops.selection import where
-from tensorlite.ops.shapes import moveaxis, ravel, reshape
+from tensorlite.ops.shapes import moveaxis, reshape
 from tensorlite.primitives.reductions import reduced_shape
 
 Axes = tuple[int, ...]
 
 
-def _euclidean(x: Tensor, axes: Axes) -> Tensor:
-    is_dot_product = len(axes) == x.ndim and x.dtype.kind != "c"
-    return safe_root(ravel(x) @ ravel(x) if is_dot_product else abs_squared(x).sum(axes))
+def _root(x: Tensor, degree: float) -> Tensor:
+    """Return `x ** (1 / degree)`, with a slope of 0 at 0, where the true one is infinite."""
+    return where(x == 0, 0 if degree > 0 else math.inf, where(x == 0, 1, x) ** (1 / degree))
 
 
 def _vector_norm(x: Tensor, ord: Any, axes: Axes) -> Tensor:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
     if ord is None or ord == 2:
-        return _euclidean(x, axes)
+        return euclidean(x, axes)
     sizes = abs(x)
     if math.isinf(ord):
         return sizes.max(axes, initial=0) if ord > 0 else sizes.min(axes)
     if ord == 0:
         return (x != 0).sum(axes, sizes.dtype)
     sizes = where(sizes == 0, 0, sizes) if ord < 1 else sizes  # The slope of such a power is infinite there.
-    return sizes.sum(axes) if ord == 1 else safe_root((sizes ** float(ord)).sum(axes), float(ord))
+    return sizes.sum(axes) if ord == 1 else _root((sizes ** float(ord)).sum(axes), float(ord))
 
 
 def _matrix_norm(x: Tensor, ord: Any, axes: Axes) -> Tensor:
     if ord in (None, "fro", "f"):
-        return _euclidean(x, axes)
+        return euclidean(x, axes)
     x = moveaxis(x, axes, (-2, -1))
     if ord in ("nuc", 2, -2):
         parts = svdvals(x)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.device import Kernel
-from tensorlite.core.dtypes import DType
+from tensorlite.core.dtypes import DType, real_dtype
 from tensorlite.core.primitive import Primitive, Rule
 from tensorlite.core.sizes import Shape, broadcast_shapes, same
 from tensorlite.core.value import Spec
@@ -49,10 +49,6 @@ def stack_of(*matrices: Any) -> Shape:
 def like_last(*matrices: Any, **params: Any) -> Spec:
     """The shape rule for a result whose matrices are shaped as the last operand's."""
     return Spec((*stack_of(*matrices), *matrices[-1].shape[-2:]), matrices[-1].dtype)
-
-
-def real_dtype(x: Any) -> DType:
-    return np.finfo(x.dtype).dtype
 
 
 def complex_dtype(x: Any) -> DType:
@@ -130,7 +126,7 @@ def max_abs(xp: Any, x: Any, axes: tuple[int, ...] = (-2, -1)) -> Any:
 
 def nan_where(xp: Any, undefined: Any, x: Any) -> Any:
     """Return `x`, with NaN in it and in all its derivatives where it is `undefined`."""
-    return x * xp.cast(xp.where(undefined, math.nan, 1.0), dtype=real_dtype(x))
+    return x * xp.cast(xp.where(undefined, math.nan, 1.0), dtype=real_dtype(x.dtype))
 
 
 def negligible(xp: Any, x: Any, scale: Any) -> Any:

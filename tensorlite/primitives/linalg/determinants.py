@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from tensorlite.core.dtypes import real_dtype
 from tensorlite.core.value import Spec
 from tensorlite.primitives.linalg import algebra
 from tensorlite.primitives.linalg.algebra import as_factor, like_last, matrix_primitive, max_abs
@@ -96,7 +97,7 @@ cofactor_change = matrix_primitive(
 slogdet = matrix_primitive(
     "slogdet",
     "a",
-    lambda a: (Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], algebra.real_dtype(a))),
+    lambda a: (Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a.dtype))),
     _slogdet_vjp,
     lambda xp: xp.linalg.slogdet,
     multiple=True,

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tensorlite.core.dtypes import real_dtype
 from tensorlite.core.primitive import Support
 from tensorlite.core.sizes import same, typical
 from tensorlite.core.value import Spec
@@ -88,7 +89,7 @@ def _eigvalsh_vjp(xp: Any, g: Any, a: Any, *, lower: bool) -> Any:
 
 
 def _real_values(a: Spec, **params: Any) -> Spec:
-    return Spec((*a.shape[:-2], shorter_side(a)), algebra.real_dtype(a))
+    return Spec((*a.shape[:-2], shorter_side(a)), real_dtype(a.dtype))
 
 
 eigh = matrix_primitive(
