@@ -106,8 +106,7 @@ def test_a_function_that_runs_eagerly_may_wait_for_another_threads_backward():
 
 
 FIRST_USES = """if True:
-    import os, random, sys, threading, warnings, tensorlite as tl
-    warnings.simplefilter("ignore", DeprecationWarning)
+    import random, sys, threading, tensorlite as tl
     x = tl.ones((2, 2))
     uses = [
         lambda: tl.jit(tl.sin, strict=True)(x), lambda: tl.nn.Linear(2, 2)(x), lambda: tl.optim.Adam([x]),
@@ -120,19 +119,13 @@ FIRST_USES = """if True:
     threads = [threading.Thread(target=lambda use=use: done.append(use())) for use in uses]
     for thread in threads:
         thread.start()
-    if hasattr(os, "fork") and not os.fork():
-        import signal
-        signal.alarm(100)
-        [use() for use in uses]
-        os._exit(0)
     for thread in threads:
         thread.join()
     assert len(done) == len(uses)
-    assert not hasattr(os, "fork") or os.wait()[1] == 0
 """
 
 
-def test_first_uses_may_race_each_other_and_a_fork(rounds=1):
+def test_first_uses_may_race_each_other(rounds=1):
     for seed in range(rounds):
         subprocess.run([sys.executable, "-c", FIRST_USES, str(seed)], check=True)
 

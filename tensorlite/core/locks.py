@@ -14,6 +14,7 @@ R = TypeVar("R")
 
 ACCUMULATORS = threading.RLock()
 """Held from reading a `.grad` or a random key until its next value is stored, so that no thread's part is lost."""
+has_accumulators: Callable[[], bool] = ACCUMULATORS._is_owned  # type: ignore[attr-defined]
 
 COMPILER = threading.RLock()
 """Held while LLVM runs. Its holder takes no other lock."""

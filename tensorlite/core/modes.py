@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from tensorlite.core.locks import ACCUMULATORS, has_accumulators
+
 if TYPE_CHECKING:
     from tensorlite.core.device import Device
 
@@ -90,13 +92,17 @@ def on_whole_batches(function: Callable[..., R], *args: Any) -> R:
 
 
 def restores_mode(function: Callable[P, R]) -> Callable[P, R]:
-    """Put the mode back after a call, even if an interrupt comes just as a block within is entered or left."""
+    """Put the mode and the lock back after a call, even if an interrupt comes just as a block within is entered or left."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        mode = current()
+        mode, had_lock = current(), has_accumulators()
         try:
             return function(*args, **kwargs)
+        except KeyboardInterrupt:
+            while has_accumulators() and not had_lock:
+                ACCUMULATORS.release()
+            raise
         finally:
             _MODE.set(mode)
 

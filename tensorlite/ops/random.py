@@ -16,6 +16,7 @@ import numpy as np
 from tensorlite.core import dtypes
 from tensorlite.core.device import device as find_device
 from tensorlite.core.errors import TraceError, user_line
+from tensorlite.core.locks import ACCUMULATORS
 from tensorlite.core.modes import current, prevent_recording, using
 from tensorlite.core.nests import flatten, unflatten
 from tensorlite.handle.memory import value_of
@@ -52,13 +53,14 @@ def draw_uniform(shape: Any, dtype: Any = np.float32, device: Any = None) -> Ten
             _keys.setdefault(device.name, array(_first_key(device.name), device=device))
     state = _keys[device.name]
     if recorder is not None:
+        recorder.hold_accumulators()
         recorder.capture(state)
-    key = value_of(state[0])
+    with ACCUMULATORS:
+        key = value_of(state[0])
+        state += STEP
     for number in recorder.example_numbers() if recorder else ():
         key = split(key, number)
-    draws = uniform(key, shape=shape, dtype=dtype)
-    state[...] = state + STEP
-    return wrap(draws)
+    return wrap(uniform(key, shape=shape, dtype=dtype))
 
 
 def _first_key(name: str) -> np.ndarray:

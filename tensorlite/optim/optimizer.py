@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorlite.core.dtypes import is_inexact
-from tensorlite.core.modes import TAPED, current, no_grad
+from tensorlite.core.modes import TAPED, current, no_grad, restores_mode
 from tensorlite.core.nests import map_leaves
 from tensorlite.core.profiler import active_profiler
 from tensorlite.core.tape import can_flow
@@ -106,6 +106,7 @@ class Optimizer:
                 elif param.grad is not None:
                     param.grad[...] = 0
 
+    @restores_mode
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Update every parameter that has a gradient. A `closure` is called first, and its result returned."""
         with TAPED:

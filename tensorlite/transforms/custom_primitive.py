@@ -39,6 +39,7 @@ class Primitive:
         self.name = name
         self._infer = infer
         self._vjp = vjp
+        self._kernels: dict[str, Callable[..., Any]] = {}
         unique = f"{name}#{next(_numbers)}" if hasattr(PRIMITIVES, name) else name
         reason = "the wrapper states its derivative on Tensors"
         self._pure = primitive.Primitive(
@@ -111,9 +112,10 @@ def register_kernel(operation: Primitive, device: Any, kernel: Callable[..., Any
     if kernel is None:
         return lambda kernel: register_kernel(operation, device, kernel)
     place = find_device(device)
+    operation._kernels[place.name] = kernel  # Looked up at each call, since compiled code keeps the first `checked`.
 
     def checked(*arrays: Any, **params: Any) -> Any:
-        result, spec = kernel(*arrays, **params), operation._spec(*arrays, **params)
+        result, spec = operation._kernels[place.name](*arrays, **params), operation._spec(*arrays, **params)
         if (getattr(result, "shape", None), getattr(result, "dtype", None)) != (spec.shape, spec.dtype):
             raise TypeError(f"its kernel returned {describe(result)}, where {describe(spec)} was expected")
         aliases = any(result is array or getattr(result, "base", None) is not None for array in arrays)

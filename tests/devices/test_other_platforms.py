@@ -19,7 +19,7 @@ from tensorlite.nn import functional as F
 from tensorlite.primitives.pointwise import UFUNCS
 
 MATH = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp2 expm1 log2 log10 log1p pow cbrt erfc"
-MATH += " fma floor ceil trunc rint"  # For processors without those instructions.
+MATH += " fmod fma floor ceil trunc rint"  # The last five are for processors without those instructions.
 EVERYWHERE = {name + suffix for name in MATH.split() for suffix in ("", "f")} | {"hypot", "memcpy", "memmove", "memset"}
 POSIX = {"sched_yield"}
 

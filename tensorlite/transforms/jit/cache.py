@@ -172,11 +172,7 @@ class Compiled:
             self._history.eager_calls += 1
             return self._function(*call[0], **call[1])
         with _tracing:
-            try:
-                return self._trace(key, call, leaves, misses)
-            except KeyboardInterrupt:
-                sys.setprofile(None)  # It may have come as the tracer was taking its hook off.
-                raise
+            return self._trace(key, call, leaves, misses)
 
     def _is_worth_tracing(self, key: Any) -> bool:
         """After setbacks, tracing is tried ever more rarely, in case their cause has gone."""

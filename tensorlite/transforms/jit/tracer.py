@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, is_dataclass
@@ -124,8 +125,12 @@ class Tracer(Journal):
         self.dependencies.add(function, self.place)
         for other in others:
             self.dependencies.add(other, (f"the argument of type {type(other).__name__}", self.place[1]))
-        with self.dependencies:
-            return function(*args, **kwargs)
+        hook = sys.getprofile()
+        try:
+            with self.dependencies:
+                return function(*args, **kwargs)
+        finally:
+            sys.setprofile(hook)  # Ctrl-C can come just as the block is left.
 
     def recording(self, result: Any) -> Recording:
         """Describe the call that returned `result`. Whatever the description leaves out becomes a rejection."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import compress
 from typing import Any, NamedTuple
 
 from tensorlite.core.dtypes import NUMBERS, result_type
 from tensorlite.core.errors import TraceError, describe
+from tensorlite.core.locks import ACCUMULATORS
 from tensorlite.core.modes import TAPED, current, restores_mode, using
 from tensorlite.core.nests import unflatten
 from tensorlite.core.program import Program, Var
@@ -26,6 +28,7 @@ from tensorlite.transforms.device_inference import infer_device
 from tensorlite.transforms.scan import primitive
 
 
+@restores_mode
 def scan(
     f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> Any:
@@ -84,12 +87,13 @@ def scan(
 
     count = len(body.state) + len(carried)
     loop = primitive.Loop(body.program, len(body.closure), count, lengths[0], reverse)
-    state = [snapshot(value_of(root)) for root in body.state]
-    results = iter(loop(*body.closure, *state, *carried, *sliced))
-    for root, flows, value in zip(body.state, body.flows, results, strict=False):
-        taped = flows and current().taping and not is_leaf(root)
-        with using(taping=taped):
-            write(root, value if taped else detach(value), fresh=True)
+    with ACCUMULATORS if body.state else nullcontext():  # The state may be a random key.
+        state = [snapshot(value_of(root)) for root in body.state]
+        results = iter(loop(*body.closure, *state, *carried, *sliced))
+        for root, flows, value in zip(body.state, body.flows, results, strict=False):
+            taped = flows and current().taping and not is_leaf(root)
+            with using(taping=taped):
+                write(root, value if taped else detach(value), fresh=True)
     carry = _refilled(carry_structure, starts, [wrap_like(next(results), leaf) for leaf in given])
     return numpy_if_no_tensor((carry, _refilled(seen["structure"], seen["leaves"], map(wrap_array, results))), init, xs)
 
