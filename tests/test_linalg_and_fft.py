@@ -20,7 +20,8 @@ REPEATED = [np.eye(3), ROTATION @ np.diag([1.0, 1.0, 3.0]) @ ROTATION.T]
 @pytest.mark.parametrize("part", ["linalg", "fft"])
 def test_every_name_has_numpys_signature(part):
     def parameters(function):
-        return [(each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()]
+        found = inspect.signature(function).parameters.values()
+        return [(None if each.kind is each.POSITIONAL_ONLY else each.name, each.kind, each.default) for each in found]
 
     ours, theirs = getattr(tl, part), getattr(np, part)
     assert sorted(ours.__all__) == sorted(theirs.__all__)

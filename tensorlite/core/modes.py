@@ -67,7 +67,11 @@ class using:
         recorder = mode.recorder if self.recorder is ... else self.recorder
         device = mode.device if self.device is ... else self.device
         autocast = mode.autocast if self.autocast is ... else self.autocast
-        _MODE.set(Mode(taping, recorder, device, autocast, mode.scope if self.scope is ... else self.scope, mode))
+        try:
+            _MODE.set(Mode(taping, recorder, device, autocast, mode.scope if self.scope is ... else self.scope, mode))
+        except KeyboardInterrupt:  # It comes just after the call, and then no `__exit__` would.
+            _MODE.set(mode)
+            raise
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         _MODE.set(current().outer)
@@ -92,7 +96,7 @@ def on_whole_batches(function: Callable[..., R], *args: Any) -> R:
 
 
 def restores_mode(function: Callable[P, R]) -> Callable[P, R]:
-    """Put the mode and the lock back after a call, even if an interrupt comes just as a block within is entered or left."""
+    """Put the mode and the lock back after a call, even if Ctrl-C comes just as a block within is entered or left."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numpy.exceptions import AxisError
 
 from tensorlite.core.errors import describe
@@ -45,6 +46,11 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             raise
         arrays = [describe(array) for array in flatten(args[:1])[0][:3] if hasattr(array, "shape")]
         raise AxisError(error.axis, error.ndim, f"{function.__name__} of {', '.join(arrays) or 'a list'}") from None
+
+
+def in_this_numpy(name: str) -> list[Any]:
+    """Return a list of NumPy's function of this name, which is empty if only a later NumPy has it."""
+    return [getattr(np, name)] if hasattr(np, name) else []
 
 
 def implements(*numpy_functions: Any) -> Callable[[F], F]:

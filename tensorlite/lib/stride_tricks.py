@@ -48,10 +48,12 @@ def as_strided(
     strides: Sequence[int] | None = None,
     subok: bool = False,
     writeable: bool = True,
+    *,
+    check_bounds: bool | None = None,
 ) -> Tensor:
     """Return the elements that these strides, in bytes, reach from the start of a contiguous array.
 
-    The result is a read-only copy, and a step outside the array is an error.
+    The result is a read-only copy, and a step outside the array is an error whatever `check_bounds` says.
     """
     x = as_tensor(x)
     shape, strides = as_shape(x.shape if shape is None else shape), as_shape(x.strides if strides is None else strides)

@@ -16,6 +16,7 @@ from tensorlite.ops.creation import arange, eye, ones, zeros, zeros_like
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import sqrt
 from tensorlite.ops.joining import concatenate, stack
+from tensorlite.ops.linalg.arguments import real_if_possible
 from tensorlite.ops.results import as_result
 from tensorlite.ops.shapes import atleast_1d
 from tensorlite.ops.sorting import sort
@@ -163,8 +164,8 @@ def roots(p: ArrayLike) -> Tensor:
     """Return the roots of a polynomial, which are the eigenvalues of its companion matrix."""
     p = as_tensor(p.coeffs if isinstance(p, poly1d) else p)
     if p.ndim != 1:
-        raise (ValueError if p.ndim else TypeError)(f"roots needs a vector, not shape {p.shape}")
-    p = as_inexact(_trim_leading_zeros(p))
+        np.roots(np.broadcast_to(0, p.shape))  # For NumPy's errors. Only some versions take a scalar.
+    p = as_inexact(_trim_leading_zeros(p.ravel()))
     if len(p) < 2:
         return zeros(0, device=p.device)
     raise_if(
@@ -176,7 +177,7 @@ def roots(p: ArrayLike) -> Tensor:
         return at_zero
     below = eye(len(core) - 2, len(core) - 1, dtype=p.dtype, device=p.device)
     companion: Any = concatenate([(-core[1:] / core[0])[None], below])
-    return concatenate([np.linalg.eigvals(companion), at_zero])
+    return concatenate([*real_if_possible(companion, as_tensor(np.linalg.eigvals(companion))), at_zero])
 
 
 @delegates(np.polyfit)

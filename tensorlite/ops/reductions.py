@@ -15,7 +15,7 @@ from tensorlite.core.fast_apply import apply_binary, apply_unary
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.dispatch import implements
+from tensorlite.handle.dispatch import implements, in_this_numpy
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_dtype, as_value
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor, wrap
@@ -30,8 +30,8 @@ from tensorlite.primitives import pointwise, reductions, shapes
 from tensorlite.primitives.faults import warn
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "max", "mean", "min", "prod", "std",
-    "sum", "trace", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "max", "mean", "min", "minmax",
+    "prod", "std", "sum", "trace", "var",
 ]  # fmt: skip
 
 _BOOL = np.dtype(bool)
@@ -122,6 +122,15 @@ def min(
 ) -> Tensor:
     """Return the smallest element along `axis`, or of all. Ties share the gradient evenly."""
     return _reduce(reductions.min, pointwise.minimum, as_value(a), axis, out, keepdims, initial, where)
+
+
+@implements(*in_this_numpy("minmax"))
+def minmax(
+    a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Tensor, Tensor]:
+    """Return `min` and `max`. `out` is a pair, and `initial` may be one."""
+    outs, starts = out or (None, None), initial if type(initial) is tuple else (initial, initial)
+    return min(a, axis, outs[0], keepdims, starts[0], where), max(a, axis, outs[1], keepdims, starts[1], where)
 
 
 amax, amin = max, min

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from tensorlite.core.primitive import Primitive
+from tensorlite.handle.dispatch import implements, in_this_numpy
 from tensorlite.handle.tensor import ArrayLike, Tensor
-from tensorlite.ops.arguments import raise_if
+from tensorlite.ops.arguments import along, raise_if
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.delegation import delegates
 from tensorlite.ops.results import as_result, run
-from tensorlite.ops.selection import where
-from tensorlite.ops.shapes import atleast_1d, flip, moveaxis, with_axis
+from tensorlite.ops.selection import take_along_axis, where
+from tensorlite.ops.shapes import atleast_1d, moveaxis, with_axis
 from tensorlite.primitives import rows
 
-__all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort", "sort_complex"]
+__all__ = [
+    "argpartition",
+    "argsort",
+    "digitize",
+    "lexsort",
+    "partition",
+    "searchsorted",
+    "sort",
+    "sort_complex",
+    "top_k",
+]
 
 
 def _run_along_axis(primitive: Primitive, a: ArrayLike, axis: int | None, order: Any, **params: Any) -> Tensor:
@@ -40,6 +52,12 @@ def _checked_kth(kth: ArrayLike, kind: str) -> tuple[int, ...]:
     return tuple(ranks.ravel().tolist())
 
 
+def _reversed_order(a: ArrayLike) -> Tensor:
+    """Map numbers so that their order is reversed, with NaN still last. Doing it twice gives them back."""
+    a = as_tensor(a)
+    return ~a if a.dtype.kind in "biu" else -a
+
+
 @delegates(np.sort)
 def sort(
     a: ArrayLike,
@@ -50,13 +68,13 @@ def sort(
     stable: Any = None,
     descending: bool = False,
 ) -> Tensor:
-    """Return a sorted copy, with NaN as the largest. Equal elements get their gradients in the stable order."""
+    """Return a sorted copy, with NaN last. Equal elements get their gradients in the stable order."""
     if descending:
-        return as_result(flip(sort(flip(a, axis), axis, kind, order, stable=stable), axis))
+        return _reversed_order(sort(_reversed_order(a), axis, kind, order, stable=stable))
     return _run_along_axis(rows.sort, a, axis, order, kind=_checked_kind(kind, stable))
 
 
-@delegates(np.argsort)
+@delegates(np.argsort, when=lambda *args, descending=False, **kwargs: not descending)
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -67,23 +85,53 @@ def argsort(
     descending: bool = False,
 ) -> Tensor:
     """Return the indices that would sort along `axis`."""
-    if descending:  # Reversing twice keeps equal elements in their order.
-        stable = True if kind is stable is None else stable
-        backwards = argsort(flip(atleast_1d(a), axis), axis, kind, order, stable=stable)
-        return backwards.shape[axis or 0] - 1 - flip(backwards, axis)
+    if descending:  # The array API, where this keyword comes from, is stable by default.
+        return argsort(_reversed_order(a), axis, kind, order, stable=True if kind is stable is None else stable)
     return _run_along_axis(rows.argsort, atleast_1d(a), axis, order, kind=_checked_kind(kind, stable))
 
 
 @delegates(np.partition)
-def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Tensor:
+def partition(
+    a: ArrayLike,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: Any = None,
+    descending: bool = False,
+) -> Tensor:
     """Return a copy with the `kth` elements where sorting would put them, and no larger one before them."""
+    if descending:
+        return _reversed_order(partition(_reversed_order(a), kth, axis, kind, order))
     return _run_along_axis(rows.partition, a, axis, order, kth=_checked_kth(kth, kind))
 
 
 @delegates(np.argpartition)
-def argpartition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Tensor:
+def argpartition(
+    a: ArrayLike,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: Any = None,
+    descending: bool = False,
+) -> Tensor:
     """Return indices that would partition along `axis`."""
-    return _run_along_axis(rows.argpartition, atleast_1d(a), axis, order, kth=_checked_kth(kth, kind))
+    a = atleast_1d(_reversed_order(a) if descending else a)
+    return _run_along_axis(rows.argpartition, a, axis, order, kth=_checked_kth(kth, kind))
+
+
+@implements(*in_this_numpy("top_k"))
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Return the `k` "largest" or "smallest" elements along `axis`, and their indices. NaN counts last either way."""
+    a, axis = with_axis(a, axis)
+    if mode not in ("largest", "smallest") or not 0 <= operator.index(k) <= a.shape[axis]:
+        raise ValueError(f"top_k needs 'largest' or 'smallest', and a k up to {a.shape[axis]}, not {mode!r} and {k}")
+    keys = _reversed_order(a.detach()) if mode == "largest" else a.detach()
+    found = (argpartition(keys, k - 1, axis) if k else argsort(keys, axis))[along(axis, slice(k))]
+    if sorted:
+        found = take_along_axis(found, argsort(take_along_axis(keys, found, axis), axis), axis)
+    return take_along_axis(a, found, axis), found
 
 
 @delegates(np.sort_complex)

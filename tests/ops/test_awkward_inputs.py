@@ -59,6 +59,7 @@ SPOILERS = {
 
 NO_ORACLE = {
     ("inf", "linalg"): "LAPACK's iterations may never end",
+    ("nan", "linalg.cond"): "some versions of NumPy raise, and others give NaN",
     ("nan", "searching"): "bins that hold a NaN are not sorted",
     ("empty", "fft.irfftn"): "NumPy returns uninitialised memory",
     ("non-contiguous", "put_along_axis"): "which of two writes to one place wins depends on the layout in NumPy",

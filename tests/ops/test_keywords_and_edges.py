@@ -99,6 +99,32 @@ def test_a_descending_sort_keeps_equal_elements_in_order():
     assert tl.sort(x, descending=True).tolist() == [[3, 3, 1, 1]]
 
 
+@pytest.mark.parametrize("values", [[2, np.nan, 5, -1, 3], np.uint8([2, 0, 255, 1, 3]), [-(2**63), 4, 0, 9, 1]])
+def test_the_largest_come_first_and_nan_last(values):
+    expected = sorted(values, key=lambda x: (x != x, -float(x)))
+    np.testing.assert_equal(tl.sort(values, descending=True).tolist(), expected)
+    assert tl.partition(values, 1, descending=True)[:2].tolist() == expected[:2]
+    assert values[tl.argpartition(values, 2, descending=True)[2]] == expected[2]
+    for k in range(5):
+        found, places = tl.top_k(values, k)
+        assert found.tolist() == [values[at] for at in places] == expected[:k]
+        assert tl.top_k(values, k, mode="smallest")[0].tolist() == np.sort(values)[:k].tolist()
+
+
+@pytest.mark.parametrize("way", [lambda f: f, tl.jit(strict=True)])
+def test_top_k_and_minmax_pass_gradients_to_what_they_pick(way):
+    x = np.array([[1.0, 7], [5, 2], [3, 4]])
+    assert way(tl.grad(lambda x: (tl.top_k(x, 2, axis=0)[0].T @ [10, 1]).sum()))(x).tolist() == [
+        [0, 10],
+        [10, 0],
+        [1, 1],
+    ]
+    assert way(tl.grad(lambda x: tl.subtract(*tl.minmax(x))))(x).tolist() == [[1, -1], [0, 0], [0, 0]]
+    assert [each.tolist() for each in tl.minmax(x, 1, initial=(2, 6))] == [[1, 2, 2], [7, 6, 6]]
+    with pytest.raises(ValueError, match="a k up to 2"):
+        tl.top_k(x, 3)
+
+
 def test_compiled_code_warns_and_raises_about_values():
     mean, quantile = tl.jit(lambda x: tl.nanmean(x), strict=True), tl.jit(lambda x: tl.quantile(x, x[0]), strict=True)
     for _ in range(2):

@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import scipy
 
 import tensorlite as tl
 from tests.rig.oracles import leaves
@@ -43,16 +44,19 @@ These sides of an ndarray are left out too:
 - `tl.array` and the ufuncs are Python functions. As a class attribute, one needs `staticmethod`.
 """
 
-INTRODUCTION = """\
+VERSIONS = "NumPy {}.{}".format(*np.__version__.split(".")) + " and SciPy {}.{}".format(*scipy.__version__.split("."))
+
+INTRODUCTION = f"""\
 # Coverage
 
-Which of NumPy's and SciPy's names tensorlite has. `python -m tests.rig.coverage` writes this page.
+Which names of {VERSIONS} tensorlite has. `python -m tests.rig.coverage` writes this page.
 
 - **Differentiates**: the tests compare its first and second derivatives with finite differences.
 - **No gradient**: it makes an array from nothing, returns integers or booleans, or describes its argument.
 
 A NumPy function that is left out still runs as `np.f(t)`, and a SciPy name that is not listed runs in SciPy. Both
 raise where a gradient would be lost. `tl.random` and `tl.testing` have all of NumPy's names; see [Arrays](arrays.md).
+`tl.top_k` and `tl.minmax`, which NumPy 2.6 has, differentiate too, whichever NumPy is installed.
 
 Each basis of `tl.polynomial` differentiates its `val`, `val2d`, `val3d`, `grid2d`, `grid3d` and `vander`, such as
 `tl.polynomial.chebyshev.chebval`. Its other functions and its classes are NumPy's, and raise likewise.

@@ -15,6 +15,9 @@ from tensorlite.ops.results import run
 from tensorlite.ops.selection import take_along_axis, where
 from tensorlite.primitives.linalg import determinants, factorizations, spectra
 
+_EIG_IS_COMPLEX = np.linalg.eigvals(np.empty((0, 0))).dtype.kind == "c"
+"""Older NumPys drop imaginary parts of 0, and newer ones never do."""
+
 
 class EigResult(NamedTuple):
     eigenvalues: Tensor
@@ -91,11 +94,15 @@ def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
     return run(spectra.eigvalsh, as_matrices("eigvalsh", a), lower=_is_lower(UPLO))
 
 
+def _as_numpys_eig(a: Tensor, *results: Tensor) -> list[Tensor]:
+    return list(results) if _EIG_IS_COMPLEX else real_if_possible(a, *results)
+
+
 @implements(np.linalg.eig)
 def eig(a: ArrayLike) -> EigResult:
     """Return the eigenvalues, and the right eigenvectors as columns. Under `vmap` they are always complex."""
     a = as_matrices("eig", a)
-    return EigResult(*real_if_possible(a, *run(spectra.eig, a)))
+    return EigResult(*_as_numpys_eig(a, *run(spectra.eig, a)))
 
 
 @delegates(np.linalg.eigvals)
@@ -103,7 +110,7 @@ def eigvals(a: ArrayLike) -> Tensor:
     """Return the eigenvalues. Under `vmap` they are always complex."""
     # Without vectors LAPACK may find the values in another order, which the gradient could not follow.
     a = as_matrices("eigvals", a)
-    return real_if_possible(a, run(spectra.eig, a)[0])[0]
+    return _as_numpys_eig(a, run(spectra.eig, a)[0])[0]
 
 
 def _hermitian_svd(a: Tensor, compute_uv: bool) -> Any:

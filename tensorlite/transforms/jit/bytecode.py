@@ -14,7 +14,8 @@ _GLOBAL = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FR
 _FREE = ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _ATTRIBUTE = (*_READS_ATTRIBUTE, "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM")
-_PLAIN_LOADS = ("LOAD_CONST", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF")
+_LITERALS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+_PLAIN_LOADS = (*_LITERALS, "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF")
 _FORMATS = ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC")
 _TEXT_METHODS = ("format", "format_map", "__format__", "__repr__", "__str__")
 _LOOKUPS = ("getattr", "hasattr")
@@ -61,7 +62,7 @@ def _spelled_name(instructions: list[dis.Instruction], start: int) -> str | None
             arguments.append(each.argval if each.opname == "LOAD_CONST" else None)
         else:
             return None
-        if each.opname != "LOAD_CONST" and _starts_call(each):
+        if each.opname not in _LITERALS and _starts_call(each):
             return None
     return None
 

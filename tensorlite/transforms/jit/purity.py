@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import builtins
 import collections
 import functools
 import operator
@@ -21,7 +22,7 @@ EXTENDED_BY_USERS = ("tensorlite.nn", "tensorlite.optim")
 
 _CONSTANTS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, slice, object, types.EllipsisType}
-    | {types.NotImplementedType, types.GenericAlias, types.UnionType, types.CodeType}
+    | {types.NotImplementedType, types.GenericAlias, types.UnionType, types.CodeType, vars(builtins).get("sentinel")}
     | {types.MemberDescriptorType, types.GetSetDescriptorType, operator.itemgetter, np.finfo, np.iinfo}
     | {
         type(each)

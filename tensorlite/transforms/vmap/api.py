@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.errors import TraceError
+from tensorlite.core.locks import ACCUMULATORS
 from tensorlite.core.modes import current, restores_mode, using
 from tensorlite.core.nests import spread, unflatten
 from tensorlite.core.sizes import same
@@ -43,21 +45,23 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         if not sizes or not all(same(size, sizes[0]) for size in sizes):
             raise ValueError(f"vmap of {name_of(f)} needs mapped axes of one length, and got lengths {sizes}")
 
-        with BatchTracer(sizes[0], next(iter(batches.values())).device) as tracer:
-            given = (wrap(tracer.example(batches[at])) if at in batches else leaf for at, leaf in enumerate(leaves))
-            results, result_structure = flatten_modules(f(*unflatten(structure, given), **kwargs))
-            outputs = [as_value(result, None, device) if is_numeric(result) else result for result in results]
-            del results  # So that the Tensors which still exist are those that `f` reached.
-            changed = _changed_outside(tracer, f)
-        stacked = [
-            _stacked(tracer.outside(x), tracer.is_mapped(x), sizes[0], axis) if type(x) is Value else x
-            for x, axis in zip(outputs, spread(out_axes, result_structure), strict=True)
-        ]
-        for root, before in changed:
-            value = tracer.outside(value_of(root))
-            replace(root, before)  # The write is made again, where the tape and any outer recorder see it.
-            with using(taping=current().taping and not is_leaf(root)):
-                write(root, snapshot(value), fresh=True)
+        with ExitStack() as until_written:
+            with BatchTracer(sizes[0], next(iter(batches.values())).device) as tracer:
+                given = (wrap(tracer.example(batches[at])) if at in batches else leaf for at, leaf in enumerate(leaves))
+                results, result_structure = flatten_modules(f(*unflatten(structure, given), **kwargs))
+                outputs = [as_value(result, None, device) if is_numeric(result) else result for result in results]
+                del results  # So that the Tensors which still exist are those that `f` reached.
+                if changed := _changed_outside(tracer, f):
+                    until_written.enter_context(ACCUMULATORS)  # One of them may be a random key.
+            stacked = [
+                _stacked(tracer.outside(x), tracer.is_mapped(x), sizes[0], axis) if type(x) is Value else x
+                for x, axis in zip(outputs, spread(out_axes, result_structure), strict=True)
+            ]
+            for root, before in changed:
+                value = tracer.outside(value_of(root))
+                replace(root, before)  # The write is made again, where the tape and any outer recorder see it.
+                with using(taping=current().taping and not is_leaf(root)):
+                    write(root, snapshot(value), fresh=True)
         result = unflatten(result_structure, stacked)
         return numpy_if_no_tensor(result, args, kwargs)
 
