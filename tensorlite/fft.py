@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensorlite.core.sizes import same
 from tensorlite.core.value import Value
-from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_dtype, device_of
 from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops.arguments import along
 from tensorlite.ops.conversion import as_tensor, asarray
 from tensorlite.ops.creation import zeros_like
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.joining import concatenate
 from tensorlite.ops.results import into
 from tensorlite.ops.tiling import roll
@@ -69,19 +69,19 @@ def _complex_transform(a: ArrayLike, n: int | None, axis: int, norm: str | None,
     )
 
 
-@implements(np.fft.fft)
+@delegates(np.fft.fft)
 def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Return the discrete Fourier transform of `n` points along `axis`."""
     return into(out, _complex_transform(a, n, axis, norm, inverse=False), "fft")
 
 
-@implements(np.fft.ifft)
+@delegates(np.fft.ifft)
 def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `fft`."""
     return into(out, _complex_transform(a, n, axis, norm, inverse=True), "ifft")
 
 
-@implements(np.fft.rfft)
+@delegates(np.fft.rfft)
 def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Return the transform of real points at the frequencies that are not negative."""
     a = as_tensor(a)
@@ -92,7 +92,7 @@ def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = 
     return into(out, fourier.rfft(_resize_axis(a, n, axis), axis=axis, norm=_checked_norm(norm)), "rfft")
 
 
-@implements(np.fft.irfft)
+@delegates(np.fft.irfft)
 def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `rfft`, giving `n` real points."""
     a = as_tensor(a)
@@ -103,13 +103,13 @@ def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None =
     return into(out, fourier.irfft(half, n=n, axis=axis, norm=_checked_norm(norm)), "irfft")
 
 
-@implements(np.fft.hfft)
+@delegates(np.fft.hfft)
 def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Return the real transform of a Hermitian signal, given its first half."""
     return irfft(as_tensor(a).conj(), n, axis, fourier.OPPOSITE[_checked_norm(norm)], out)
 
 
-@implements(np.fft.ihfft)
+@delegates(np.fft.ihfft)
 def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `hfft`."""
     return into(out, value_of(rfft(a, n, axis, fourier.OPPOSITE[_checked_norm(norm)]).conj()), "ihfft")
@@ -130,7 +130,7 @@ def _apply_passes(transform: Any, a: Tensor, passes: Sequence[tuple[Any, int]], 
     return a
 
 
-@implements(np.fft.fftn)
+@delegates(np.fft.fftn)
 def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None, out: Any = None) -> Tensor:
     """Return the transform of `s` points along several axes, by default all."""
     a = as_tensor(a)
@@ -138,7 +138,7 @@ def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = N
     return into(out, value_of(_apply_passes(fft, a, passes[::-1], norm)), "fftn") if passes else a
 
 
-@implements(np.fft.ifftn)
+@delegates(np.fft.ifftn)
 def ifftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `fftn`."""
     a = as_tensor(a)
@@ -146,7 +146,7 @@ def ifftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = 
     return into(out, value_of(_apply_passes(ifft, a, passes[::-1], norm)), "ifftn") if passes else a
 
 
-@implements(np.fft.rfftn)
+@delegates(np.fft.rfftn)
 def rfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None, out: Any = None) -> Tensor:
     """Return `fftn` of real points, without the negative frequencies along the last of the axes."""
     a = as_tensor(a)
@@ -154,7 +154,7 @@ def rfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = 
     return into(out, value_of(_apply_passes(fft, rfft(a, *passes[-1], norm), passes[-2::-1], norm)), "rfftn")
 
 
-@implements(np.fft.irfftn)
+@delegates(np.fft.irfftn)
 def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `rfftn`."""
     a = as_tensor(a)
@@ -162,25 +162,25 @@ def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None =
     return irfft(_apply_passes(ifft, a, passes[:-1], norm), *passes[-1], norm, out)
 
 
-@implements(np.fft.fft2)
+@delegates(np.fft.fft2)
 def fft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = None, out: Any = None) -> Tensor:
     """Return `fftn` along the last two axes."""
     return fftn(a, s, axes, norm, out)
 
 
-@implements(np.fft.ifft2)
+@delegates(np.fft.ifft2)
 def ifft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `fft2`."""
     return ifftn(a, s, axes, norm, out)
 
 
-@implements(np.fft.rfft2)
+@delegates(np.fft.rfft2)
 def rfft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = None, out: Any = None) -> Tensor:
     """Return `rfftn` along the last two axes."""
     return rfftn(a, s, axes, norm, out)
 
 
-@implements(np.fft.irfft2)
+@delegates(np.fft.irfft2)
 def irfft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = None, out: Any = None) -> Tensor:
     """Undo `rfft2`."""
     return irfftn(a, s, axes, norm, out)
@@ -192,13 +192,13 @@ def _shift(x: ArrayLike, axes: Axis, direction: int) -> Tensor:
     return roll(x, [direction * (x.shape[axis] // 2) for axis in chosen], tuple(chosen))
 
 
-@implements(np.fft.fftshift)
+@delegates(np.fft.fftshift)
 def fftshift(x: ArrayLike, axes: Axis = None) -> Tensor:
     """Move the frequency 0 to the middle."""
     return _shift(x, axes, 1)
 
 
-@implements(np.fft.ifftshift)
+@delegates(np.fft.ifftshift)
 def ifftshift(x: ArrayLike, axes: Axis = None) -> Tensor:
     """Undo `fftshift`."""
     return _shift(x, axes, -1)

@@ -15,6 +15,7 @@ from tensorlite.core.value import PRIMITIVES, Value
 
 _SPECIAL = frozenset({Patch, Owned, PerResult, PendingSum})
 _SMALL = 64
+_MANY_SCATTERED = 1 << 14
 
 
 def fit(xp: Any, g: Any, node: Node) -> Any:
@@ -89,6 +90,20 @@ def dense(xp: Any, g: Any, node: Node) -> Any:
         return g
     if is_whole(g, node):
         return xp.reshape(g.values, shape=node.shape)
+    if g.indices and not g.path and xp is node.device.namespace and _is_worth_compiling(g, node):
+        from tensorlite.graph.eager_fusion import fused  # With the recorder, it is needed only from here on.
+
+        if results := fused(node.device, _scattered, (g.values, *g.indices), {"shape": node.shape}):
+            return results[0]
     zeros = xp.full(constant(xp, 0, node), shape=node.shape)
     write = xp.accumulate if g.indices else xp.assign
     return write(zeros, g.values, *g.indices, path=g.path, donate=True)
+
+
+def _is_worth_compiling(patch: Patch, node: Node) -> bool:
+    """NumPy adds by index slowly, but leaves untouched the pages of a large table that no index hits."""
+    return bool(patch.values.size >= max(_MANY_SCATTERED, math.prod(node.shape) // 8))
+
+
+def _scattered(xp: Any, values: Any, *indices: Any, shape: tuple[int, ...]) -> list[Any]:
+    return [xp.accumulate(xp.full(constant(xp, 0, values), shape=shape), values, *indices, path=())]

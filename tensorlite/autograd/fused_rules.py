@@ -14,6 +14,7 @@ from tensorlite.autograd.state import BackwardPass, listed
 from tensorlite.core.cotangents import Owned, PerResult
 from tensorlite.core.tape import ALL_OPERANDS, Node
 from tensorlite.primitives import reductions
+from tensorlite.primitives.pointwise import SIMPLE_POWERS
 from tensorlite.primitives.products import matmul
 
 FUSED = 1 << 14
@@ -87,7 +88,7 @@ def fused_shares(run: BackwardPass, node: Any, g: Any, pending: dict[Node, Any])
 
 def _with_numbers_as_arrays(operands: list[Any], node: Any) -> list[Any]:
     """A number may change from step to step, so it is not compiled in, unless the rules treat it specially."""
-    special = (0.5, 2, 3, 4, -1) if node.derivative.primitive.name == "power" else (0,)
+    special = SIMPLE_POWERS if node.derivative.primitive.name == "power" else (0,)
     return [
         node.device.from_host(np.array(x, node.dtype)) if type(x) in (int, float) and x not in special else x
         for x in operands

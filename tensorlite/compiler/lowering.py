@@ -16,6 +16,7 @@ from tensorlite.core.layout import Layout
 from tensorlite.core.program import Instruction, Program, Var
 from tensorlite.core.value import layout_of
 from tensorlite.primitives import indexing, pointwise, products, reductions, shapes
+from tensorlite.primitives.pointwise import SIMPLE_POWERS
 
 _COMBINE = {reductions.sum: "add", reductions.prod: "multiply", reductions.max: "maximum", reductions.min: "minimum"}
 _ARG_REDUCTIONS = {reductions.argmax: "maximum", reductions.argmin: "minimum"}
@@ -97,15 +98,24 @@ class Lowering(Builder):
             if type(x) is Literal and result.kind in "fiu" and _NEUTRAL.get((primitive, at)) == x.number:
                 return broadcast(operands[1 - at], shape)
         if primitive is pointwise.power and type(operands[1]) is Literal and not operands[1].layout.shape:
-            if operands[1].number == 0.5 and result.kind == "f":
-                return self.map("sqrt", operands[:1], result)
-            if operands[1].number in (2, 3, 4) and result.kind != "c":
-                power = operands[0]
-                for _ in range(int(operands[1].number) - 1):
-                    power = self.map("multiply", [power, operands[0]], result)
-                return power
+            if result.kind == "f" and operands[1].number in SIMPLE_POWERS:
+                return self.simple_power(operands[0], float(operands[1].number))
+            if result.kind in "iu" and operands[1].number in (2, 3, 4):
+                return self.simple_power(operands[0], int(operands[1].number))
         detail = (params["low"], params["high"], params["what"] is not None) if primitive is pointwise.bounded else None
         return self.map(primitive.name, operands, result, detail)
+
+    def simple_power(self, x: Array, exponent: float) -> Array:
+        """Return a small whole or half power from products, a square root and a quotient."""
+        dtype, flag = x.dtype, np.dtype(bool)
+        if exponent % 1 and exponent != 0.5:  # `pow`, unlike a root, takes -0 for 0 and -inf for inf.
+            lowest = self.map("equal", [x, self.cast(-np.inf, dtype)], flag)
+            x = self.map("add", [x, self.cast(0, dtype)], dtype)
+            x = self.map("where", [lowest, self.cast(np.inf, dtype), x], dtype)
+        power, *factors = [x] * int(abs(exponent)) + ([self.map("sqrt", [x], dtype)] if exponent % 1 else [])
+        for factor in factors:
+            power = self.map("multiply", [power, factor], dtype)
+        return power if exponent > 0 else self.map("divide", [self.cast(1, dtype), power], dtype)
 
     def arg_reduce(self, combine: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
         """Return the first position along one axis that holds the extreme value, or a NaN."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,13 @@ import numpy as np
 from tensorlite.core.dtypes import DType
 from tensorlite.core.layout import Layout
 from tensorlite.core.primitive import Primitive
+
+_UFUNCS: dict[Any, Any] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+}
 
 
 @dataclass(eq=False)
@@ -234,10 +242,14 @@ class LibraryCall:
         """Return a function that runs the call on the arrays that `view` gives, and returns whether it raised."""
         operands = [view(operand) if type(operand) is Access else operand for operand in self.operands]
         targets = list(map(view, self.writes))
+        kernel = _UFUNCS.get(kernel, kernel) if type(targets[0]) is np.ndarray else kernel  # A ufunc spares a copy.
 
         def run(*_: Any) -> bool:
             try:
                 with np.errstate(all="ignore"):
+                    if type(kernel) is np.ufunc:
+                        kernel(*operands, *targets)
+                        return False
                     results = kernel(*operands, **self.params)
             except (ArithmeticError, IndexError, ValueError):
                 return True  # The caller runs the function again, eagerly, and so raises at the user's line.

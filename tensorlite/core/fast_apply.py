@@ -64,6 +64,7 @@ def apply_binary(primitive: Any, x: Any, y: Any) -> Value:
     elif type(y) is not Value:
         a, left, device = x.data, x.node, x.device
         b, right = y, None
+        large = left is not None and mode.recorder is None and a.size >= LARGE
         volatile = x.memory
     else:
         a, left, device = x.data, x.node, x.device

@@ -67,7 +67,7 @@ def full(
     return _full(shape, fill, as_order(order, "C", "CF"), requires_grad)
 
 
-@implements(np.full_like)
+@delegates(np.full_like)
 def full_like(
     a: ArrayLike,
     fill_value: ArrayLike,

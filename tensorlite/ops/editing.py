@@ -22,7 +22,7 @@ from tensorlite.ops.shapes import moveaxis, with_axis
 __all__ = ["append", "delete", "insert", "trim_zeros"]
 
 
-@implements(np.append)
+@delegates(np.append)
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tensor:
     """Return a copy with `values` at the end, along an axis or after flattening both."""
     return concatenate(as_tensors(arr, values), axis)

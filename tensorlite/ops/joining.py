@@ -21,6 +21,7 @@ from tensorlite.handle.operands import as_dtype, as_value, device_of, operands
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import along, as_shape
 from tensorlite.ops.conversion import array, as_tensor, as_tensors, copy
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.results import into
 from tensorlite.ops.shapes import atleast_1d, atleast_2d, atleast_3d, moveaxis, ravel
 from tensorlite.primitives import shapes
@@ -82,7 +83,7 @@ def _stack_inputs(arrays: Sequence[ArrayLike]) -> list[Tensor]:
     return as_tensors(*_as_list(arrays, "stack"))
 
 
-@implements(np.stack)
+@delegates(np.stack)
 def stack(
     arrays: Sequence[ArrayLike], axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Tensor:
@@ -97,7 +98,7 @@ def stack(
     return _concatenate([apply_unary(shapes.reshape, part, params) for part in parts], axis, out, dtype, casting)
 
 
-@implements(np.vstack)
+@delegates(np.vstack)
 def vstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Join arrays as rows."""
     return concatenate([atleast_2d(a) for a in _stack_inputs(tup)], 0, dtype=dtype, casting=casting)
@@ -106,20 +107,20 @@ def vstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_
 row_stack = vstack
 
 
-@implements(np.hstack)
+@delegates(np.hstack)
 def hstack(tup: Sequence[ArrayLike], *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Join arrays side by side."""
     parts = [atleast_1d(a) for a in _stack_inputs(tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
-@implements(np.dstack)
+@delegates(np.dstack)
 def dstack(tup: Sequence[ArrayLike]) -> Tensor:
     """Join arrays along the third axis."""
     return concatenate([atleast_3d(a) for a in _stack_inputs(tup)], 2)
 
 
-@implements(np.column_stack)
+@delegates(np.column_stack)
 def column_stack(tup: Sequence[ArrayLike]) -> Tensor:
     """Join vectors, as columns, and matrices side by side."""
     return concatenate([a if a.ndim > 1 else atleast_2d(a).T for a in _stack_inputs(tup)], 1)

@@ -14,6 +14,7 @@ from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.creation import zeros_like
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import isfinite, isinf, isnan, logical_and, signbit
 from tensorlite.ops.host import to_numpy
 from tensorlite.ops.results import as_result
@@ -24,7 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@implements(np.isclose)
+@delegates(np.isclose)
 def isclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     """Say where `abs(a - b) <= atol + rtol * abs(b)`."""
     # An inexact `b` keeps the difference of integers from wrapping around.
@@ -67,14 +68,14 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
     return fit and bool((a == b).all())
 
 
-@implements(np.iscomplex)
+@delegates(np.iscomplex)
 def iscomplex(x: ArrayLike) -> Tensor:
     """Say where the imaginary part is not zero."""
     x = as_tensor(x)
     return x.imag != 0 if x.dtype.kind == "c" else as_result(zeros_like(x, bool))
 
 
-@implements(np.isreal)
+@delegates(np.isreal)
 def isreal(x: ArrayLike) -> Tensor:
     """Say where the imaginary part is zero."""
     return ~iscomplex(x)
@@ -92,13 +93,13 @@ def isrealobj(x: ArrayLike) -> bool:
     return not iscomplexobj(x)
 
 
-@implements(np.isposinf)
+@delegates(np.isposinf)
 def isposinf(x: ArrayLike, out: Any = None) -> Tensor:
     """Say where real numbers are positive infinity."""
     return logical_and(isinf(x), ~signbit(x), out=out)
 
 
-@implements(np.isneginf)
+@delegates(np.isneginf)
 def isneginf(x: ArrayLike, out: Any = None) -> Tensor:
     """Say where real numbers are negative infinity."""
     return logical_and(isinf(x), signbit(x), out=out)

@@ -11,6 +11,7 @@ from tensorlite.handle.dispatch import implements
 from tensorlite.handle.memory import is_scalar
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_inexact, as_tensor
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import arctan2, isnan
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.results import as_result, run
@@ -40,13 +41,13 @@ modf = define_ufunc(np.modf, rare_ufuncs.fractional_part, rare_ufuncs.integral_p
 frexp = define_ufunc(np.frexp, rare_ufuncs.mantissa, rare_ufuncs.binary_exponent)
 
 
-@implements(np.sinc)
+@delegates(np.sinc)
 def sinc(x: ArrayLike) -> Tensor:
     """Return `sin(pi * x) / (pi * x)`, which is 1 at 0."""
     return run(rare_ufuncs.sinc, as_inexact(x))
 
 
-@implements(np.i0)
+@delegates(np.i0)
 def i0(x: ArrayLike) -> Tensor:
     """Return the modified Bessel function of the first kind and order 0."""
     x = as_tensor(x)
@@ -63,7 +64,7 @@ def angle(z: ArrayLike, deg: bool = False) -> Tensor:
     return result * (180 / math.pi) if deg else result
 
 
-@implements(np.nan_to_num)
+@delegates(np.nan_to_num)
 def nan_to_num(
     x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike = None, neginf: ArrayLike = None
 ) -> Tensor:

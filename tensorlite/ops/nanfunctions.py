@@ -13,6 +13,7 @@ from tensorlite.handle.tensor import ArrayLike, Axis, Tensor
 from tensorlite.ops import reductions, selection
 from tensorlite.ops.arguments import raise_if, warn_if
 from tensorlite.ops.conversion import as_tensor
+from tensorlite.ops.delegation import delegates
 from tensorlite.ops.elementwise import isnan, maximum, sqrt
 from tensorlite.ops.mathematical import fmax, fmin
 from tensorlite.ops.results import into
@@ -32,7 +33,7 @@ def _replace_nan(a: ArrayLike, number: float) -> Tensor:
     return selection.where(isnan(a), number, a) if is_inexact(a.dtype) else a
 
 
-@implements(np.nansum)
+@delegates(np.nansum)
 def nansum(
     a: ArrayLike,
     axis: Axis = None,
@@ -46,7 +47,7 @@ def nansum(
     return reductions.sum(_replace_nan(a, 0), axis, dtype, out, keepdims, initial, where)
 
 
-@implements(np.nanprod)
+@delegates(np.nanprod)
 def nanprod(
     a: ArrayLike,
     axis: Axis = None,
@@ -78,7 +79,7 @@ def _extreme(ufunc: Ufunc, a: ArrayLike, axis: Axis, out: Any, keepdims: bool, i
     return result
 
 
-@implements(np.nanmax)
+@delegates(np.nanmax)
 def nanmax(
     a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Tensor:
@@ -86,7 +87,7 @@ def nanmax(
     return _extreme(fmax, a, axis, out, keepdims, initial, where)
 
 
-@implements(np.nanmin)
+@delegates(np.nanmin)
 def nanmin(
     a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Tensor:
@@ -100,13 +101,13 @@ def _replace_nan_or_raise(a: ArrayLike, axis: int | None, stand_in: float) -> Te
     return _replace_nan(a, stand_in)
 
 
-@implements(np.nanargmax)
+@delegates(np.nanargmax)
 def nanargmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the largest element that is not NaN."""
     return reductions.argmax(_replace_nan_or_raise(a, axis, -np.inf), axis, out, keepdims=keepdims)
 
 
-@implements(np.nanargmin)
+@delegates(np.nanargmin)
 def nanargmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the smallest element that is not NaN."""
     return reductions.argmin(_replace_nan_or_raise(a, axis, np.inf), axis, out, keepdims=keepdims)
@@ -126,7 +127,7 @@ def _divide_by_count(total: Tensor, count: Tensor) -> Tensor:
     return selection.where(empty, np.nan, total / selection.where(empty, 1, count)).astype(total.dtype, copy=False)
 
 
-@implements(np.nanmean)
+@delegates(np.nanmean)
 def nanmean(
     a: ArrayLike, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Tensor:
@@ -153,7 +154,7 @@ def _deviations(
     return selection.where(present, a - mean, 0).astype(a.dtype, copy=False), count - ddof
 
 
-@implements(np.nanvar)
+@delegates(np.nanvar)
 def nanvar(
     a: ArrayLike,
     axis: Axis = None,
@@ -175,7 +176,7 @@ def nanvar(
     return into(out, value_of(_divide_by_count(total, freedom.reshape(total.shape))), "nanvar", "unsafe")
 
 
-@implements(np.nanstd)
+@delegates(np.nanstd)
 def nanstd(
     a: ArrayLike,
     axis: Axis = None,

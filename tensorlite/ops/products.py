@@ -127,13 +127,13 @@ def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Tensor:
     return matmul(a, b, out) if ndim(b) <= 2 else into(out, value_of(tensordot(a, b, (-1, -2))), "dot")
 
 
-@implements(np.inner)
+@delegates(np.inner)
 def inner(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """Return the sum of products over the last axes."""
     return dot(a, b) if ndim(a) == 0 or ndim(b) < 2 else tensordot(a, b, (-1, -1))
 
 
-@implements(np.outer)
+@delegates(np.outer)
 def outer(a: ArrayLike, b: ArrayLike, out: Any = None) -> Tensor:
     """Return the product of every element of `a` with every element of `b`."""
     a, b = as_tensors(a, b)
@@ -177,7 +177,7 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **options: Any) -> 
     return _call_gufunc(np.vecmat, _vecmat, (1, 2, 1), (x1, x2), out, **options)
 
 
-@implements(np.kron)
+@delegates(np.kron)
 def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
     """Return the Kronecker product: a copy of `b`, scaled, in the place of each element of `a`."""
     a, b = as_tensors(a, b)

@@ -136,13 +136,13 @@ def minmax(
 amax, amin = max, min
 
 
-@implements(np.any)
+@delegates(np.any)
 def any(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Tensor:
     """Say whether any element along `axis` is true."""
     return sum(a, axis, bool, out, keepdims, where=where)
 
 
-@implements(np.all)
+@delegates(np.all)
 def all(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Tensor:
     """Say whether every element along `axis` is true."""
     return prod(a, axis, bool, out, keepdims, where=where)
@@ -156,13 +156,13 @@ def _arg_extreme(primitive: Primitive, a: ArrayLike, axis: int | None, out: Any,
     return into(out, shapes.reshape(result, shape=(1,) * a.ndim) if keepdims and flat else result, primitive.name)
 
 
-@implements(np.argmax)
+@delegates(np.argmax)
 def argmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the first largest element, along `axis` or after flattening."""
     return _arg_extreme(reductions.argmax, a, axis, out, keepdims)
 
 
-@implements(np.argmin)
+@delegates(np.argmin)
 def argmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the first smallest element, along `axis` or after flattening."""
     return _arg_extreme(reductions.argmin, a, axis, out, keepdims)

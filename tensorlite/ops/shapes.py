@@ -90,6 +90,8 @@ def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
 def ravel(a: ArrayLike, order: str = "C") -> Tensor:
     """Return the elements along one axis: a view if they lie in that order without gaps, else a copy."""
     a = as_tensor(a)
+    if order == "C" and type(data := value_of(a).data) is np.ndarray and data.flags.c_contiguous:
+        return reshape(a, (data.size,))
     order = as_order(order, "C")
     if order == "K":
         a = transpose(a, layout_of(value_of(a)).order)

@@ -27,7 +27,7 @@ from tensorlite.primitives.faults import warn
 __all__ = ["average", "corrcoef", "count_nonzero", "cov", "cumulative_prod", "cumulative_sum", "ptp"]
 
 
-@implements(np.ptp)
+@delegates(np.ptp)
 def ptp(a: ArrayLike, axis: Axis = None, out: Any = None, keepdims: bool = False) -> Tensor:
     """Return the largest element less the smallest."""
     a = as_tensor(a)
@@ -82,7 +82,7 @@ def broadcast_weights(weights: Tensor, a: Tensor, axis: Axis) -> Tensor:
     return in_order.reshape([size if each in axes else 1 for each, size in enumerate(a.shape)])
 
 
-@implements(np.average)
+@delegates(np.average)
 def average(
     a: ArrayLike, axis: Axis = None, weights: ArrayLike = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:

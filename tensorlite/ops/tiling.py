@@ -25,7 +25,7 @@ from tensorlite.primitives import shapes
 __all__ = ["repeat", "resize", "roll", "tile"]
 
 
-@implements(np.roll)
+@delegates(np.roll)
 def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Tensor:
     """Shift the elements along an axis. Those that fall off the end come in at the start."""
     a = as_tensor(a)

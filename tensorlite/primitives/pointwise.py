@@ -109,6 +109,9 @@ nan_at_kinks = pointwise(
 
 # Arithmetic
 
+SIMPLE_POWERS = frozenset(twice / 2 for twice in range(-8, 9) if twice)
+"""The exponents that compiled code works out with products and a square root."""
+
 
 def power_base_vjp(xp: Any, g: Any, x: Any, y: Any) -> Any:
     if type(y) in (bool, int, float, complex):

@@ -24,6 +24,11 @@ PROGRAMS = {
     "images": (lambda x, w: F.max_pool2d(F.conv2d(x, w, None, 2, 1), 3, 2), [(5, 6, 47, 43), (19, 6, 3, 3)]),
     "depthwise": (lambda x, w: F.avg_pool2d(F.conv2d(x, w, groups=9), 3, 2, 1), [(5, 9, 47, 43), (9, 1, 3, 2)]),
     "elementary": (lambda x, y: tl.arctan2(tl.log1p(tl.cosh(x)), tl.logaddexp(x, y)), [(301, 233), (233,)]),
+    "powers": (
+        lambda x: (x * x + 0.5) ** -1.5 + x**3 + (x % (1 + abs(x[0]))) + tl.linalg.norm(x, axis=0),
+        [(301, 233)],
+    ),
+    "rows": (lambda table: table[np.arange(999) ** 2 % 301] * 1.5, [(301, 33)]),
     "attention": (lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), [(3, 171, 9)] * 3),
     "factors": (
         lambda x, b: tl.scipy.linalg.solve_triangular(tl.linalg.cholesky(x @ x.T + 99 * tl.eye(131)), b, lower=True),
@@ -43,6 +48,17 @@ def test_native_kernels_give_the_values_and_gradients_of_numpys(name, monkeypatc
     monkeypatch.setattr("tensorlite.graph.eager_fusion.fused", lambda *arguments: None)
     assert loads
     assert_same(native, both(*arrays), 2000)
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft2", "rfft", "irfft"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_fourier_transforms_are_numpys(name, dtype):
+    x = np.random.default_rng(0).normal(size=(301, 240)).astype(dtype)
+    assert_same(
+        getattr(tl.fft, name)(tl.tensor(x, requires_grad=True), norm="ortho"),
+        getattr(np.fft, name)(x, norm="ortho"),
+        16,
+    )
 
 
 def test_without_gradients_large_arrays_get_numpys_bits():

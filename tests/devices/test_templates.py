@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import tensorlite as tl
-from tensorlite.devices.cpu import runtime
+from tensorlite.devices.cpu import cores
 from tests.rig.oracles import assert_same, compiled_call
 
 
@@ -72,7 +72,7 @@ def test_deep_and_skinny_products_match_numpy(shape):
 
 
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("files", "quota"),
     [
         ({"cpu.max": "150000 100000\n"}, 1.5),
         ({"cpu.max": "max 100000\n"}, np.inf),
@@ -80,13 +80,13 @@ def test_deep_and_skinny_products_match_numpy(shape):
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, np.inf),
     ],
 )
-def test_the_pool_keeps_to_a_containers_quota(files, cores, tmp_path, monkeypatch):
+def test_the_pool_keeps_to_a_containers_quota(files, quota, tmp_path, monkeypatch):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert runtime._quota(tmp_path) == cores
-    monkeypatch.setattr(runtime, "_quota", lambda: cores)
-    assert 1 <= runtime.thread_count() <= cores
+    assert cores._quota(tmp_path) == quota
+    monkeypatch.setattr(cores, "_quota", lambda: quota)
+    assert 1 <= cores.thread_count() <= quota
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, bool])

@@ -110,3 +110,11 @@ def test_a_rare_value_does_not_change_its_neighbours(name, dtype):
     mixed = x.copy()
     mixed[::3] = np.resize([1e30, 0, np.nan, -1, 1e-42, np.inf], 334)
     np.testing.assert_array_equal(ours(name, mixed)[1::3], ours(name, x)[1::3])
+
+
+def test_simple_powers_are_within_four_ulp_with_numpys_special_values(dtype):
+    x = np.concatenate([[0, -0.0, np.inf, -np.inf, np.nan], np.random.default_rng(0).uniform(-9, 99, 999)], dtype=dtype)
+    exponents = [twice / 2 for twice in range(-8, 9)]
+    for exponent, result in zip(exponents, tl.jit(lambda x: [x**y for y in exponents], strict=True)(x), strict=True):
+        expected = (x.astype(np.longdouble) ** exponent).astype(dtype)
+        np.testing.assert_allclose(result, expected, rtol=4 * np.finfo(dtype).eps)

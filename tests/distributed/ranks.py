@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info
 import tensorlite as tl
 from tensorlite import distributed as dist
 from tensorlite.core.device import Device
-from tensorlite.devices.cpu.runtime import thread_count
+from tensorlite.devices.cpu.cores import thread_count
 from tensorlite.distributed import averaging, shared_files, transport
 from tensorlite.distributed.job import job
 from tensorlite.primitives.kernels import array_kernels

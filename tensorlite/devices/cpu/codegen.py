@@ -10,11 +10,11 @@ import numpy as np
 
 from tensorlite.compiler.steps import Access, MatmulStep, TriangularStep
 from tensorlite.devices.cpu import llvm
+from tensorlite.devices.cpu.cores import thread_count
 from tensorlite.devices.cpu.ir import Function, Index, Pointer
 from tensorlite.devices.cpu.loop_codegen import emit_loops
 from tensorlite.devices.cpu.loop_schedule import LoopNest
 from tensorlite.devices.cpu.matmul_codegen import emit_matmul
-from tensorlite.devices.cpu.runtime import thread_count
 from tensorlite.devices.cpu.triangular_codegen import emit_triangular
 
 Locate = Callable[[Access], tuple[int, int]]

@@ -17,6 +17,8 @@ from tensorlite.core.device import Device, Kernel
 from tensorlite.core.layout import Layout
 from tensorlite.core.modes import current
 from tensorlite.core.primitive import Primitive
+from tensorlite.devices.cpu.cores import thread_count
+from tensorlite.primitives.pointwise import SIMPLE_POWERS
 from tensorlite.primitives.shapes import inverse
 
 # The sizes from which native code wins: multiplications, then elements by the number of passes that NumPy makes.
@@ -67,6 +69,15 @@ def _are_arrays(*operands: Any) -> bool:
     return all(type(x) is np.ndarray for x in operands)
 
 
+def _has_many_results(*operands: Any) -> bool:
+    return _are_arrays(*operands) and np.broadcast(*operands).size >= _MANY_PASSES
+
+
+def _has_slow_power(x: Any, y: Any) -> bool:
+    """NumPy has quick loops for a few exponents, and calls `pow` for the rest."""
+    return type(y) in (int, float) and y in SIMPLE_POWERS and y not in (-1, 0.5, 1, 2) and x.size >= _MANY_PASSES
+
+
 def _has_slow_arithmetic(x: Any, y: Any) -> Any:
     if not _are_arrays(x, y):
         return False
@@ -89,15 +100,16 @@ _LAYERS = {
     **_each("gelu tanh_gelu silu gelu_slope tanh_gelu_slope silu_slope sigmoid", _from(_MANY_PASSES)),
     **_each("relu", _from(_FEW_PASSES)),
     **_each("standardize log_softmax", _from(_MANY_PASSES)),
+    **_each("uniform", lambda key, shape, dtype: math.prod(shape) >= _MANY_PASSES),
     **_each("attention attention_gradients", _has_many_scores),
 }
-_SLOW_IN_NUMPY = (
-    "exp2 expm1 log2 log1p logaddexp hypot tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh"
-)
+_SLOW_IN_NUMPY = """exp2 expm1 log2 log1p logaddexp hypot tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh
+    arctanh fmod remainder"""
 _MAY_WARN = {
     **_each("add subtract multiply divide", _has_slow_arithmetic),
     **_each("exp log tanh erf sin cos", lambda x: x.size * x.itemsize**2 >= _ONE_PASS),
-    **_each(_SLOW_IN_NUMPY, lambda *xs: _are_arrays(*xs) and max(x.size for x in xs) >= _MANY_PASSES),
+    **_each(_SLOW_IN_NUMPY, _has_many_results),
+    **_each("power", _has_slow_power),
     **_each("sqrt square", _from(_ONE_PASS)),
     **_each("sum", _has_slow_reduction),
     **_each("euclidean", _from(_MANY_PASSES)),
@@ -154,8 +166,20 @@ def _with_channels_last(kernel: Kernel, *operands: Any, **params: Any) -> Any:
     return tuple(map(moved, result)) if type(result) is tuple else moved(result)
 
 
+def _fourier_transform(primitive: Any, kernel: Kernel, x: Any, **params: Any) -> Any:
+    """SciPy's transforms are NumPy's, but take several lines at once, in vectors and in threads."""
+    if x.size < _MANY_PASSES:
+        return kernel(x, **params)
+    import scipy.fft
+
+    with scipy.fft.set_workers(thread_count() if x.size >= _FEW_PASSES else 1):
+        return primitive.kernel(scipy)(x, **params)
+
+
 def with_native_path(device: Device, primitive: Primitive, kernel: Kernel) -> Kernel:
     """Return a layer's kernel, which native code replaces where that pays. A recording is compiled later anyway."""
+    if primitive.name in ("fft", "rfft", "irfft"):
+        return partial(_fourier_transform, primitive, kernel)
     if (pays := _LAYERS.get(primitive.name)) is None:
         return kernel
 

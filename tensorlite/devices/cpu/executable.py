@@ -185,18 +185,4 @@ class NativeProgram:
             strides = [stride * dtype.itemsize for stride in layout.strides]
             return np.ndarray(layout.shape, dtype, arena, self._locate(access)[1], strides)
 
-        kernel = self.device.kernels[call.primitive]
-        operands = [view(operand) if type(operand) is Access else operand for operand in call.operands]
-        targets = [view(access) for access in call.writes]
-
-        def stage(arrays: tuple[Any, ...]) -> bool:
-            try:
-                with np.errstate(all="ignore"):
-                    results = kernel(*operands, **call.params)
-            except (ArithmeticError, IndexError, ValueError):
-                return True  # The caller runs the function again, eagerly, and so raises at the user's line.
-            for target, result in zip(targets, results if call.primitive.multiple else [results], strict=True):
-                target[...] = result
-            return False
-
-        return stage
+        return call.bind(self.device.kernels[call.primitive], view)

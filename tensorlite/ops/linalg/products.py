@@ -23,7 +23,7 @@ from tensorlite.ops.linalg.solving import inv
 from tensorlite.ops.results import into
 
 
-@implements(np.linalg.matrix_power)
+@delegates(np.linalg.matrix_power)
 def matrix_power(a: ArrayLike, n: int) -> Tensor:
     """Multiply a square matrix by itself `n` times, or its inverse for a negative `n`."""
     a = as_tensor(a)
@@ -51,7 +51,7 @@ def _cheapest_splits(sizes: Sequence[int]) -> dict[tuple[int, int], int]:
     return splits
 
 
-@implements(np.linalg.multi_dot)
+@delegates(np.linalg.multi_dot)
 def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> Tensor:
     """Multiply a chain of matrices in the cheapest order. Its ends may be vectors."""
     chain = as_tensors(*arrays)
@@ -87,7 +87,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     return products.vecdot(x1, x2, axis=axis)
 
 
-@implements(np.linalg.outer)
+@delegates(np.linalg.outer)
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Return the product of every element of one vector with every element of another."""
     if shapes.ndim(x1) != 1 or shapes.ndim(x2) != 1:

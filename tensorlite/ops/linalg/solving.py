@@ -48,7 +48,7 @@ def inv(a: ArrayLike) -> Tensor:
     return run(solves.inv, as_matrices("inv", a))
 
 
-@implements(np.linalg.tensorsolve)
+@delegates(np.linalg.tensorsolve)
 def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Tensor:
     """Return `x` with `tensordot(a, x, x.ndim) == b`, after moving `axes` of `a` to the end."""
     a, b = as_tensors(a, b)
@@ -61,7 +61,7 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Tensor:
     return reshape(solve(reshape(a, (size, size)), ravel(b)), shape)
 
 
-@implements(np.linalg.tensorinv)
+@delegates(np.linalg.tensorinv)
 def tensorinv(a: ArrayLike, ind: int = 2) -> Tensor:
     """Return the inverse with respect to `tensordot` over `ind` axes."""
     a = as_tensor(a)
