@@ -21,6 +21,7 @@ import safetensors.numpy
 from memory import megabytes
 
 import tensorlite as tl
+from tensorlite.core import modes
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests import test_interrupts, test_threads
@@ -93,8 +94,17 @@ def interrupts(rounds=500):
             work()
             signal.setitimer(signal.ITIMER_REAL, 0)
 
-        count = sum(test_interrupts.assert_survives(alarmed, check) for _ in range(rounds))
-        print(f"{scenario.__name__}: {count} interrupts", flush=True)
+        count = stuck = 0
+        for _ in range(rounds):
+            mode = modes.current()
+            try:
+                count += test_interrupts.assert_survives(alarmed, check)
+            except AssertionError:
+                if modes.current() is mode:
+                    raise
+                stuck += 1  # It came as Python was about to call a block's `__exit__`, which then never runs.
+                modes.restore(mode)
+        print(f"{scenario.__name__}: {count + stuck} interrupts, of which {stuck} left a block open", flush=True)
 
 
 def fuzz(attempt, examples, seconds):

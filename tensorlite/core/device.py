@@ -61,9 +61,12 @@ class Device(ABC):
         """The kernels by name, which is what rules get as `xp` when they run on raw arrays."""
         self._given = kernels
         self._library = library
-        for primitive in vars(PRIMITIVES).values():
+        known = list(vars(PRIMITIVES).values())
+        for primitive in known:
             self.adopt(primitive)
-        register_device(self)
+        register_device(self)  # From here on, each new primitive asks to be adopted.
+        for primitive in list(vars(PRIMITIVES).values())[len(known) :]:  # Another thread defined these meanwhile.
+            self.adopt(primitive)
 
     def adopt(self, primitive: Primitive) -> None:
         """Find a kernel for a primitive, if there is one."""
