@@ -6,6 +6,7 @@ python stress.py memory [steps] | threads [rounds] | interrupts [rounds] | check
 import gc
 import itertools
 import json
+import os
 import random
 import resource
 import signal
@@ -91,7 +92,10 @@ def interrupts(rounds=500):
 
         def alarmed():
             signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, seconds))
-            work()
+            try:
+                work()
+            except RuntimeError as error:  # Python's own `threading.Condition` can turn an interrupt into this.
+                raise error.__context__ if type(error.__context__) is KeyboardInterrupt else error from None
             signal.setitimer(signal.ITIMER_REAL, 0)
 
         count = stuck = 0
@@ -105,6 +109,7 @@ def interrupts(rounds=500):
                 stuck += 1  # It came as Python was about to call a block's `__exit__`, which then never runs.
                 modes.restore(mode)
         print(f"{scenario.__name__}: {count + stuck} interrupts, of which {stuck} left a block open", flush=True)
+    os._exit(0)  # An interrupt inside Python's thread pool can strand a worker, for which a normal exit would wait.
 
 
 def fuzz(attempt, examples, seconds):
@@ -168,7 +173,7 @@ def einsum(seconds=120):
         text, *shapes = data.decode("latin-1").replace("\0", "\1").split(";")  # NumPy would stop at a NUL.
         operands = [np.ones([ord(size) % 4 for size in shape[:3]]) for shape in shapes[:4]]
         try:
-            expected = np.einsum(text, *operands)
+            expected = np.einsum(text.replace(" ", ""), *operands)  # We allow spaces within "..." and "->" too.
         except (ValueError, TypeError):
             expected = None
         try:

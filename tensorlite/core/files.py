@@ -9,7 +9,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -35,10 +35,10 @@ def replacing(target: File) -> Iterator[Path]:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fsdecode(target))
     draft = path.with_name(f".tensorlite-{secrets.token_hex(8)}.tmp")
     try:
-        draft.touch(exist_ok=False)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fsdecode(target)) from None
-    try:
+        try:
+            draft.touch(exist_ok=False)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fsdecode(target)) from None
         mode = stat.S_IMODE((path if path.exists() else draft).stat().st_mode)
         draft.chmod(0o600)
         yield draft
@@ -46,7 +46,8 @@ def replacing(target: File) -> Iterator[Path]:
         draft.chmod(mode)
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # It has been renamed, or was never made.
+            draft.unlink()
     if os.name == "posix":
         _sync(path.parent, os.O_RDONLY)
 
