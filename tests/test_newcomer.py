@@ -113,6 +113,8 @@ def test_to_takes_a_device_a_dtype_or_both():
         ("tl.custom_vjp(np.sin)", "<custom_vjp of sin>"),
         ("tl.scipy.stats.norm(0, scale=2)", "tensorlite.scipy.stats.norm(0, scale=2)"),
         ("tl.tpu.SystolicArray([[1]], [[1]], tl.tpu.Chip(2, 2))", "<SystolicArray of 2 x 2 in int8, at cycle 0>"),
+        ("tl.jit(tl.sin)", "<jit of sin; explain() shows its traces>"),
+        ("tl.ones(1, tl.bfloat16)", "tensor([1], dtype=bfloat16)"),
     ],
 )
 def test_an_object_describes_itself(source, text):

@@ -153,7 +153,7 @@ def _represent(value: Value) -> str:
     extras = [f"device='{value.device}'"] * (value.device.name != "cpu") + ["requires_grad=True"] * bool(value.node)
     if isinstance(value.data, Spec):
         return f"tensor({', '.join([f'shape={value.shape}', f'dtype={value.dtype}', *extras])})"
-    text = repr(np.asarray(peek(value, "printing")).view(tensor))
+    text = repr(np.asarray(peek(value, "printing")).view(tensor)).replace("dtype(bfloat16)", "bfloat16")
     return ", ".join([text[:-1], *extras]) + ")"
 
 

@@ -115,6 +115,9 @@ class Compiled:
     def _reachable(self) -> list[Any]:
         return [self._function]
 
+    def __repr__(self) -> str:
+        return f"<jit of {name_of(self._function)}; explain() shows its traces>"
+
     def explain(self) -> str:
         """Return a text on the traces that are kept, their kernels, and the reason for each trace and eager call."""
         return self._history.text(name_of(self._function), self._all_entries())

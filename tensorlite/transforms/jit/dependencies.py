@@ -412,7 +412,8 @@ class Dependencies:
 
     def _refuse_opaque(self, thing: Any, place: Place) -> None:
         remedy = "do that outside the function, and pass the result as an argument"
-        self._refuse(f"it uses `{place[0]}`, a {type(thing).__name__} whose effects cannot be checked; {remedy}", place)
+        kind = "native function" if isinstance(thing, types.BuiltinFunctionType) else type(thing).__name__
+        self._refuse(f"it uses `{place[0]}`, a {kind} whose effects cannot be checked; {remedy}", place)
 
 
 def _has_extra_attributes(thing: Any) -> bool:
