@@ -21,6 +21,7 @@ from tensorlite.ops.conversion import as_inexact, as_tensor
 from tensorlite.ops.creation import full_like
 from tensorlite.ops.delegation import try_numpy
 from tensorlite.ops.elementwise import exp, isfinite, log, sign
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.results import into
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import atleast_1d, broadcast_arrays, squeeze
@@ -102,7 +103,11 @@ def _finite_max(x: Tensor, axis: Axis) -> Tensor:
 @implements()
 def softmax(x: ArrayLike, axis: Axis = None) -> Tensor:
     """Return `exp(x)`, scaled to sum to 1 along `axis`, or in all."""
-    x = as_tensor(x)
+    return _softmax(as_tensor(x), axis)
+
+
+@fuses
+def _softmax(x: Tensor, axis: Axis) -> Tensor:
     weights = exp(x - x.detach().real.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
 
@@ -110,7 +115,11 @@ def softmax(x: ArrayLike, axis: Axis = None) -> Tensor:
 @implements()
 def log_softmax(x: ArrayLike, axis: Axis = None) -> Tensor:
     """Return the logarithm of `softmax`, without overflow."""
-    x = as_tensor(x)
+    return _log_softmax(as_tensor(x), axis)
+
+
+@fuses
+def _log_softmax(x: Tensor, axis: Axis) -> Tensor:
     shifted = x - _finite_max(x, axis)
     return shifted - log(exp(shifted).sum(axis, keepdims=True))
 
@@ -138,10 +147,15 @@ def logsumexp(
         a, b = broadcast_arrays(a, b if isinstance(b, Tensor) or np.ndim(b) else full_like(a, b, shape=()))
     axes = as_axes(axis, a.ndim)
     with np.errstate(all="ignore"):
-        peak, total = _scaled_sum(a, b, axes)
-        size = abs(total) if return_sign else total
-        empty = (size == 0) if b is None else False
-        results = [where(empty, -math.inf, log(where(empty, 1, size))) + peak, *([sign(total)] if return_sign else [])]
-    if not keepdims:
-        results = [squeeze(part, axes)[()] for part in results]
+        results = _logsumexp(a, b, axes, return_sign)
+    results = [part if keepdims else squeeze(part, axes)[()] for part in (results if return_sign else [results])]
     return tuple(results) if return_sign else results[0]
+
+
+@fuses
+def _logsumexp(a: Tensor, b: Tensor | None, axes: tuple[int, ...], with_sign: bool) -> Any:
+    peak, total = _scaled_sum(a, b, axes)
+    size = abs(total) if with_sign else total
+    empty = (size == 0) if b is None else False
+    result = where(empty, -math.inf, log(where(empty, 1, size))) + peak
+    return (result, sign(total)) if with_sign else result

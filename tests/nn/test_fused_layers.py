@@ -1,15 +1,18 @@
 """Large layers run as one compiled operation, and behave as their parts do."""
 
+import re
+
 import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.ops.neural import fusion
+from tensorlite.ops import fusion
 from tensorlite.primitives.calls import call
 from tests.rig.oracles import assert_same, leaves, mix
-from tests.rig.records import everyday, neural
+from tests.rig.records import CASES, everyday, neural
 
 F = tl.nn.functional
+IN_SCIPY = [case for case in CASES if re.match(r"scipy.special.(.*softmax|logsumexp)", case.name)]
 rng = np.random.default_rng(0)
 
 
@@ -26,7 +29,7 @@ def both_ways(monkeypatch):
     return check
 
 
-@pytest.mark.parametrize("case", neural.CASES + everyday.NEURAL, ids=repr)
+@pytest.mark.parametrize("case", neural.CASES + everyday.NEURAL + IN_SCIPY, ids=repr)
 def test_values_layouts_and_gradients_are_those_of_the_parts(case, both_ways):
     def run():
         tl.manual_seed(0)

@@ -13,9 +13,9 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.operands import as_value
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import exp, expm1, log1p, tanh
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.arguments import beside, finished, floating, in_dtype, per_channel, widened
-from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import where
 from tensorlite.primitives import pointwise, reductions
 from tensorlite.primitives.neural import activations

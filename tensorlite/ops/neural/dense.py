@@ -9,8 +9,8 @@ from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import arange
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.neural.arguments import beside, factors, finished, floating, in_range
-from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.random import draw_uniform
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import ndim

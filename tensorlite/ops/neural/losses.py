@@ -13,9 +13,9 @@ from tensorlite.core.value import PRIMITIVES as xp
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.elementwise import ceil, exp, floor, log, log1p, maximum
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.neural.activations import log_softmax
 from tensorlite.ops.neural.arguments import beside, in_dtype, in_range, shaped, widened
-from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import moveaxis
 

@@ -15,8 +15,8 @@ from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
 from tensorlite.ops.arguments import as_shape
 from tensorlite.ops.conversion import as_target, as_tensor
 from tensorlite.ops.elementwise import maximum, sqrt
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.neural.arguments import Ints, beside, floating, in_dtype, per_channel, shaped, widened
-from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import where
 from tensorlite.ops.shapes import broadcast_arrays, moveaxis
 from tensorlite.primitives.neural.normalization import standardize

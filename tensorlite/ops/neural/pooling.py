@@ -13,8 +13,8 @@ import numpy as np
 from tensorlite.core.sizes import Shape, same
 from tensorlite.handle.memory import value_of
 from tensorlite.handle.tensor import ArrayLike, Tensor, wrap
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.neural.arguments import Images, Ints, beside, floating, in_dtype, per_axis, widened
-from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import take, take_along_axis, where
 from tensorlite.primitives.neural.pooling import max_pool, sum_pool
 from tensorlite.primitives.neural.windows import Window

@@ -11,10 +11,10 @@ from typing import Any
 from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.elementwise import tanh
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.joining import split
 from tensorlite.ops.neural.activations import relu, sigmoid
 from tensorlite.ops.neural.dense import linear
-from tensorlite.ops.neural.fusion import fuses
 
 State = tuple[Tensor, ...]
 

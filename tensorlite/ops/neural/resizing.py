@@ -14,8 +14,8 @@ from tensorlite.handle.tensor import ArrayLike, Tensor
 from tensorlite.ops.arguments import along
 from tensorlite.ops.conversion import as_tensor
 from tensorlite.ops.creation import full
+from tensorlite.ops.fusion import fuses
 from tensorlite.ops.neural.arguments import Ints, beside, floating, per_axis
-from tensorlite.ops.neural.fusion import fuses
 from tensorlite.ops.selection import take
 from tensorlite.ops.tiling import repeat
 
