@@ -27,6 +27,7 @@ import tensorlite as tl
 from tensorlite.core.nests import flatten, map_leaves
 
 LIMITS = {"PyTorch": 2, "NumPy": 1.2}
+ARRAYS = (np.ndarray, tl.Tensor)
 
 
 def seconds(function, budget=0.015):
@@ -178,7 +179,7 @@ def growth(groups):
             continue
         firsts = [next(iter(each.values())) for each in ways]
         sizes = [
-            sum(x.size for x in [*flatten(call.arguments)[0], *arrays_in(run())] if hasattr(x, "size"))
+            sum(x.size for x in [*flatten(call.arguments)[0], *arrays_in(run())] if isinstance(x, ARRAYS))
             for call, run in zip(group, firsts)
         ]
         times = [
