@@ -156,13 +156,13 @@ def _arg_extreme(primitive: Primitive, a: ArrayLike, axis: int | None, out: Any,
     return into(out, shapes.reshape(result, shape=(1,) * a.ndim) if keepdims and flat else result, primitive.name)
 
 
-@delegates(np.argmax)
+@implements(np.argmax)
 def argmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the first largest element, along `axis` or after flattening."""
     return _arg_extreme(reductions.argmax, a, axis, out, keepdims)
 
 
-@delegates(np.argmin)
+@implements(np.argmin)
 def argmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """Return the position of the first smallest element, along `axis` or after flattening."""
     return _arg_extreme(reductions.argmin, a, axis, out, keepdims)

@@ -12,6 +12,7 @@ import numpy as np
 from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.handle.operands import device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
+from tensorlite.lib.stride_tricks import sliding_window_view
 from tensorlite.ops.conversion import as_tensor, as_tensors
 from tensorlite.ops.creation import arange, eye, zeros
 from tensorlite.ops.joining import concatenate
@@ -238,6 +239,7 @@ def toeplitz(c: ArrayLike, r: ArrayLike = None) -> Tensor:
     c = atleast_1d(as_tensor(c, r))
     r = c.conj() if r is None else atleast_1d(as_tensor(r, c))
     stack, height, width = broadcast_shapes(c.shape[:-1], r.shape[:-1]), c.shape[-1], r.shape[-1]
-    diagonals = concatenate([broadcast_to(part, (*stack, part.shape[-1])) for part in (r[..., ::-1], c)], -1)
-    depth = arange(height, device=c.device)[:, None] - arange(width, device=c.device)
-    return diagonals[..., where(depth < 0, depth - 1, depth) + width]
+    diagonals = concatenate([broadcast_to(part, (*stack, part.shape[-1])) for part in (c[..., ::-1], r[..., 1:])], -1)
+    if same(height * width, 0):
+        return diagonals[..., :0].reshape(*stack, height, width)
+    return sliding_window_view(diagonals, width, -1)[..., ::-1, :].copy()
