@@ -62,6 +62,8 @@ def has_order(value: Value, order: str) -> bool:
     """Say whether a Value is contiguous in the order "C" or "F". Any other letter asks for nothing."""
     if order not in ("C", "F"):
         return True
+    if type(value.data) is np.ndarray:
+        return value.data.flags.c_contiguous if order == "C" else value.data.flags.f_contiguous
     layout = layout_of(value)
     return (layout if order == "C" else layout.permute(range(value.ndim)[::-1])).is_contiguous
 

@@ -67,7 +67,7 @@ def full(
     return _full(shape, fill, as_order(order, "C", "CF"), requires_grad)
 
 
-@delegates(np.full_like)
+@implements(np.full_like)
 def full_like(
     a: ArrayLike,
     fill_value: ArrayLike,

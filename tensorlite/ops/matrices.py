@@ -18,7 +18,7 @@ from tensorlite.ops.shapes import diagonal, ravel
 __all__ = ["diag", "diagflat", "tri", "tril", "triu", "vander"]
 
 
-@implements(np.diag)
+@delegates(np.diag)
 def diag(v: ArrayLike, k: int = 0) -> Tensor:
     """Return a matrix's `k`th diagonal, or the matrix that has a vector there."""
     v = as_tensor(v)

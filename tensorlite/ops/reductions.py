@@ -204,7 +204,7 @@ def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, ap
     return a
 
 
-@implements(np.trace)
+@delegates(np.trace)
 def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Tensor:
     """Return the sum of a diagonal."""
     return sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)

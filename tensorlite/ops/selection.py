@@ -81,7 +81,7 @@ def argwhere(a: ArrayLike) -> Tensor:
     return stack(nonzero(a), 1) if a.ndim else flatnonzero(a)[:, None][:, :0]
 
 
-@implements(np.take)
+@delegates(np.take)
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Any = None, mode: str = "raise") -> Tensor:
     """Return the elements at `indices`, along an axis or after flattening."""
     a, axis = with_axis(as_tensor(a, indices), axis)

@@ -277,7 +277,8 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
 
 def diagonal_view(a: Tensor, offset: int, axis1: int, axis2: int, writeable: bool) -> Tensor:
     """Return a view of a diagonal, as the last axis."""
-    a = moveaxis(a, (axis1, axis2), (-2, -1))
+    if (axis1, axis2) not in ((-2, -1), (a.ndim - 2, a.ndim - 1)):
+        a = moveaxis(a, (axis1, axis2), (-2, -1))
     if a.strides[-1] > a.strides[-2]:  # The mirror image flattens without a copy.
         a, offset = a.mT, -offset
     stack, (rows, columns) = a.shape[:-2], map(operator.index, a.shape[-2:])

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.device import Kernel
-from tensorlite.core.dtypes import DType
+from tensorlite.core.dtypes import DType, is_bfloat16
 from tensorlite.core.primitive import Primitive
 from tensorlite.core.sizes import Shape
 from tensorlite.core.value import PRIMITIVES, Spec, Value
@@ -28,7 +28,7 @@ _BLOCK = 2**14
 
 def _precision(dtype: DType) -> int:
     """Return how many random bits a float can hold, such that none rounds up to 1."""
-    return {"bfloat16": 8, "float16": 11, "float32": 24}.get(dtype.name, 53)
+    return 8 if is_bfloat16(dtype) else {2: 11, 4: 24}.get(dtype.itemsize, 53)
 
 
 def _scrambled(xp: Any, bits: Any) -> Any:
