@@ -248,7 +248,7 @@ class LibraryCall:
             try:
                 with np.errstate(all="ignore"):
                     if type(kernel) is np.ufunc:
-                        kernel(*operands, *targets)
+                        kernel(*operands, out=targets[0])
                         return False
                     results = kernel(*operands, **self.params)
             except (ArithmeticError, IndexError, ValueError):
