@@ -18,15 +18,16 @@ from tensorlite.core.nests import flatten
 from tensorlite.handle.tensor import Tensor
 from tensorlite.ops.fallback import run_in_numpy
 from tensorlite.ops.host import needs_gradient
+from tensorlite.transforms.jit.purity import is_pure
 
-_PURE = re.compile(r"scipy\.(special|linalg|fft|signal|interpolate|ndimage|constants|stats\.\w+(?!\.rvs))\.")
-"""The names whose results depend on their arguments alone, so that a recorded program may keep them."""
+_PURE = re.compile(r"scipy\.(fft|signal|interpolate|ndimage|constants|stats\.\w+(?!\.rvs))\.")
+"""Beyond what `is_pure` knows, the names whose results depend on their arguments alone."""
 
 
 def run_in_scipy(function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call one of SciPy's functions, which returns Tensors if it is given any."""
     if not any(isinstance(leaf, Tensor) for leaf in flatten((args, kwargs))[0]):
-        if not _PURE.match(name):
+        if not (_PURE.match(name) or is_pure(function)):
             prevent_recording(f"it calls {name}, and whether that draws or reads cannot be checked; call it outside")
         return function(*args, **kwargs)
     # Its result cannot be asked whether it needs a gradient: SciPy returns splines, trees and other such objects.

@@ -366,6 +366,7 @@ def effects():
         (lambda x: x[x > 0].sum(), "boolean mask"),
         (lambda x: x + tl.asarray(array).__imul__(1), "ndarray"),
         (lambda x: x + 0 * tl.scipy.stats.norm.rvs(), "draws"),
+        (lambda x: x + 0 * tl.scipy.linalg.clarkson_woodruff_transform(np.ones((2, 1)), 1)[0], "draws"),
         (lambda x: x + record["scale"], "record"),
         (rebinds, "count"),
         (sets_attribute, "holder.calls"),
