@@ -138,7 +138,7 @@ class Device(ABC):
         return self
 
     def __exit__(self, *error: object) -> None:
-        modes.restore(modes.current().outer)
+        modes.using().__exit__()
 
     def __repr__(self) -> str:
         return self.name

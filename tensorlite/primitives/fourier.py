@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.core.device import Kernel
+from tensorlite.core.dtypes import real_dtype
 from tensorlite.core.primitive import Primitive, Rule
 from tensorlite.core.value import Spec
 
@@ -62,6 +63,6 @@ rfft = _transform(
     lambda xp: xp.fft.rfft,
 )
 irfft = _transform(
-    "irfft", lambda x, n, axis, norm: _resized(x, axis, n, np.finfo(x.dtype).dtype), _irfft_vjp, lambda xp: xp.fft.irfft
+    "irfft", lambda x, n, axis, norm: _resized(x, axis, n, real_dtype(x.dtype)), _irfft_vjp, lambda xp: xp.fft.irfft
 )
 """Takes exactly `n // 2 + 1` complex numbers, and returns `n` real ones."""

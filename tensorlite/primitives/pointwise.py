@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.core.dtypes import NUMBERS, DType, dtype_of, result_type
+from tensorlite.core.dtypes import NUMBERS, DType, dtype_of, real_dtype, result_type
 from tensorlite.core.primitive import Primitive, Rule, Support
 from tensorlite.core.recorder import kept_order
 from tensorlite.core.sizes import broadcast_shapes, shape_of
@@ -288,7 +288,7 @@ relu = pointwise(
 
 
 def _part_loop(x: Any) -> tuple[DType, ...]:
-    return x.dtype, np.finfo(x.dtype).dtype
+    return x.dtype, real_dtype(x.dtype)
 
 
 cast = pointwise("cast", "x", lambda x, dtype: (result_type(x), dtype), [unchanged], discrete=True)

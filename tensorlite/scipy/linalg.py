@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tensorlite.core.dtypes import real_dtype
 from tensorlite.core.sizes import broadcast_shapes, same
 from tensorlite.handle.operands import device_of
 from tensorlite.handle.tensor import ArrayLike, Tensor
@@ -185,7 +186,7 @@ def lu(
     lower, upper = where(diagonal, 1, tril(packed[..., :count])), triu(packed[..., :count, :])
     permutation = _permutation_matrix(run(factorizations.pivot_order, pivots, count=height))
     if not permute_l and not p_indices:
-        return permutation.astype(np.finfo(packed.dtype).dtype), lower, upper
+        return permutation.astype(real_dtype(packed.dtype)), lower, upper
     indices = (permutation * arange(height, device=packed.device)).sum(-1, np.int32)
     return (_permute_rows(indices, lower), upper) if permute_l else (indices, lower, upper)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.core.device import device
-from tensorlite.core.dtypes import DType, result_type
+from tensorlite.core.dtypes import DType, real_dtype, result_type
 from tensorlite.core.errors import TraceError
 from tensorlite.core.primitive import Primitive, Rule
 from tensorlite.core.program import NOWHERE, Program, Var
@@ -174,7 +174,7 @@ class Builder:
         return wire
 
     def from_parts(self, parts: Sequence[Wire], like: Any) -> Wire:
-        spec = Spec(like.shape, np.finfo(like.dtype).dtype)
+        spec = Spec(like.shape, real_dtype(like.dtype))
         fitted = [self.broadcast(part.to(spec.dtype), shape=spec.shape) for part in parts]
         wire = Wire(self, " ".join(part.name for part in fitted), like.shape, like.dtype)
         wire.parts, wire.array = fitted, like if isinstance(like, np.ndarray) else None
